@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+UV_VERSION := 0.13.15
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+BIN := $(VENV)/bin
+
+.PHONY: install test lint e2e demo bench test-versions test-packaging docs constraints
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt nemo_run_k8s_tracking.pth
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q uv==$(UV_VERSION)
+	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -c constraints.txt \
+		-e '.[nemo]' --group test --group lint
+	touch $@
+
+test: install
+	$(BIN)/pytest -n 4 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+e2e: install
+	e2e/with-cluster --skypilot $(BIN)/pytest e2e --timeout 600 --durations 10 $(ARGS)
+
+demo: install
+	@$(BIN)/python -m e2e.demo
+
+bench: install
+	e2e/with-cluster --skypilot $(BIN)/pytest benchmarks -o python_files='bench_*.py' --timeout 1800 -q $(ARGS)
+
+test-versions: install
+	$(BIN)/python -m tests.matrix.versions $(ARGS)
+
+test-packaging: install
+	$(BIN)/pytest tests/matrix/packaging.py --timeout 600 $(ARGS)
+
+docs: install
+	$(BIN)/python -m tests.cli_reference > docs/cli.md
+
+COMPILE := $(BIN)/uv pip compile -q --no-header --no-annotate
+constraints:
+	$(COMPILE) --universal --python-version 3.10 pyproject.toml --extra nemo --group test --group lint -o constraints.txt
+	$(COMPILE) --python-version 3.11 --python-platform linux -o e2e/offline/skypilot-image.txt \
+		e2e/offline/skypilot-image.in

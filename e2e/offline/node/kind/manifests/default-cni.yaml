@@ -1,0 +1,1 @@
+{apiVersion: v1, kind: ConfigMap, metadata: {name: cni-is-built-in, namespace: kube-system}}

@@ -1,0 +1,67 @@
+"""Writing to stdout: logs as bytes, and JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import stat
+import sys
+import threading
+from collections.abc import Callable, Iterable
+
+from .. import lines
+from ..errors import CannotAskError
+from ..model import Chunk, LogLine, Origin
+from .exit_codes import BROKEN_PIPE
+
+_COLOURS = (32, 33, 34, 35, 36, 92, 93, 94, 95, 96)
+
+
+def write(data: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail again as it exits
+        if isinstance(error, BrokenPipeError):
+            raise SystemExit(BROKEN_PIPE) from None
+        raise CannotAskError(f"cannot write the output: {error.strerror}") from None
+
+
+def exit_when_stdout_closes() -> None:
+    """A follower of a quiet log would not notice `| head` ending until its next write."""
+    if stat.S_ISFIFO(os.fstat(1).st_mode):
+        closing = select.poll()
+        closing.register(1, select.POLLERR | select.POLLHUP)
+        threading.Thread(target=lambda: closing.poll() and os._exit(BROKEN_PIPE), daemon=True).start()
+
+
+def write_json(value: object) -> None:
+    write(json.dumps(value, indent=2).encode() + b"\n")
+
+
+def write_log(chunks: Iterable[Chunk], prefix: Callable[[Origin], bytes], separate: bool = True) -> None:
+    printer = lines.Printer(
+        _coloured(prefix) if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else prefix, separate
+    )
+    for chunk in chunks:
+        write(printer.render(chunk))
+
+
+def write_json_lines(log: Iterable[LogLine]) -> None:
+    for line in log:
+        timestamp = line.timestamp and line.timestamp.isoformat().replace("+00:00", "Z")
+        entry = {"pod": line.pod, "container": line.container, "timestamp": timestamp, "text": line.text}
+        write(json.dumps({**entry, "partial": not line.raw.endswith(b"\n")}).encode() + b"\n")
+
+
+def _coloured(prefix: Callable[[Origin], bytes]) -> Callable[[Origin], bytes]:
+    colours: dict[str | None, int] = {}
+
+    def coloured(origin: Origin) -> bytes:
+        colour = colours.setdefault(origin.node or origin.pod, _COLOURS[len(colours) % len(_COLOURS)])
+        plain = prefix(origin)
+        return plain and b"\x1b[%dm%b\x1b[0m " % (colour, plain.rstrip())
+
+    return coloured

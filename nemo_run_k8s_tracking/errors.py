@@ -1,0 +1,67 @@
+"""Exceptions. The public ones each map to an exit code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from .model import JobStatus
+
+
+class TrackingError(Exception):
+    """The base of every error that this package raises."""
+
+
+class UsageError(TrackingError, ValueError):
+    """An argument is wrong, or the request is refused as unsafe."""
+
+
+class AmbiguousTargetError(UsageError):
+    """More than one job fits. `candidates` says how to name each."""
+
+    def __init__(self, message: str, candidates: Iterable[str] = ()) -> None:
+        self.candidates = tuple(candidates)
+        super().__init__("\n  ".join((message, *self.candidates)))
+
+
+class NotFoundError(TrackingError):
+    """It is not where it was looked for. That says nothing about how a job ended."""
+
+
+class CannotAskError(TrackingError):
+    """There is no answer: no configuration, no permission or no connection."""
+
+
+class WaitTimeoutError(TrackingError, TimeoutError):
+    """The time ran out. `status` is the last reading, if there was one."""
+
+    def __init__(self, message: str, status: JobStatus | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class GoneError(NotFoundError):
+    """The place where the job is known to have run no longer has it."""
+
+
+class NotConfiguredError(CannotAskError):
+    """This source is not set up on this machine, so its silence hides nothing."""
+
+
+class ForbiddenError(CannotAskError):
+    """The account lacks a permission."""
+
+
+class RejectedError(CannotAskError):
+    """The API server understood the request and declined it (400, 409, 422)."""
+
+
+class TransientError(CannotAskError):
+    """A fault that asking again may outlast."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class SilenceError(TransientError):
+    """An open stream sent nothing for too long."""

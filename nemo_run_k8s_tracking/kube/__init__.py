@@ -1,0 +1,1 @@
+"""All that talks to Kubernetes. It knows nothing of SkyPilot."""

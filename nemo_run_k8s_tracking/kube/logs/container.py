@@ -1,0 +1,221 @@
+"""Reading one container's log exactly, through dropped connections and restarts."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+
+from ... import notices, scope
+from ...errors import CannotAskError, NotFoundError, RejectedError, SilenceError, TransientError
+from ...model import Chunk, Emit, Gap, Json, Origin
+from .. import pods, retry
+from ..api import READ_SECONDS, Api, path
+from .cursor import Cursor, KubeletError, Piece, PlaceLost
+from .options import Filter, LogOptions
+from .request import open_log
+
+# A stalled stream looks like a quiet one, so both are reopened: soon after output, and rarely in a long silence.
+_SHORTEST_SILENCE, _LONGEST_SILENCE = 4.0, 30.0
+_LONGEST_POLL = 3.0
+_KUBELET_ERRORS_TOLERATED = 4
+
+
+def has_log(pod: Json, container: str) -> bool:
+    status = pods.container_status(pod, container)
+    return bool({"running", "terminated"} & {*status.get("state", {}), *status.get("lastState", {})})
+
+
+class ContainerLog:
+    def __init__(self, api: Api, pod: Json, origin: Origin, options: LogOptions, emit: Emit) -> None:
+        self.done = False
+        self.has_run = has_log(pod, origin.container or "")
+        self._api, self.origin, self._options, self._emit = api, origin, options, emit
+        self._namespace, self._name, self._container = (
+            pod["metadata"]["namespace"],
+            pods.name(pod),
+            origin.container or "",
+        )
+        self._who = f"pod {self._name}, container {self._container}"
+        self._cursor, self._filter, self._once = Cursor(), Filter(options), notices.Once()
+        self._began = time.monotonic()
+        self._restarts = pods.container_status(pod, self._container).get("restartCount", 0)
+        # What a container writes after we began is new, and no tail applies to it.
+        self._tail = options.tail if self.has_run else None
+        self._patience, self._silence = retry.PLAIN, _SHORTEST_SILENCE
+        self._pieces_seen = self._kubelet_errors = 0
+
+    def read(self) -> None:
+        """Pass on what the log holds now, from where this object has got to."""
+        self._patience = retry.PLAIN
+        with self._outliving_the_pod():
+            if self._options.previous:
+                self._read_file(previous=True)
+            else:
+                self._drain()
+        self.done = True
+
+    def follow(self) -> None:
+        """Pass on the log until the container has ended for good."""
+        self._patience = retry.FOLLOWER
+        pause = 0.1
+        with self._outliving_the_pod():
+            while not self.done and not self._filter.done:
+                before = self._pieces_seen
+                retry.call(self._step, self._patience)
+                pause = 0.1 if self._pieces_seen > before else min(pause * 2, _LONGEST_POLL)
+                scope.sleep(0 if self.done else pause)
+        self.done = True
+
+    def _step(self) -> None:
+        # The pod is read first: only a response that began after the container stopped is known to be whole.
+        pod = self._api.get(path("pods", self._namespace, self._name), retry.ONCE)
+        if pods.uid(pod) != self.origin.uid:
+            raise NotFoundError(f"pod {self._name} was replaced")
+        over = pods.has_ended(pod)
+        if not has_log(pod, self._container):
+            self._await_start(pod, over)
+            return
+        self.has_run = True
+        status = pods.container_status(pod, self._container)
+        ended, running = status["state"].get("terminated"), "running" in status["state"] and not over
+        last_run = over or bool(ended and not pods.will_restart(pod, self._container, ended))
+        try:
+            if self._tail is not None:
+                self._read_file()  # This fixes the starting place. A tail asked for again after a cut would move it.
+            if status.get("restartCount", 0) > self._restarts:
+                self._cross_restart(status["restartCount"])
+            if running:
+                self._stream()
+            else:
+                self._drain()
+                self._cursor.may_skip, self.done = True, last_run
+            self._kubelet_errors = 0
+        except (KubeletError, RejectedError):
+            # The kubelet says these for a moment around a restart or a deletion, and for good once a log is removed.
+            if self._cursor.may_skip and not running and not last_run:
+                return
+            self._kubelet_errors += 1
+            if self._kubelet_errors > _KUBELET_ERRORS_TOLERATED:
+                raise
+
+    def _await_start(self, pod: Json, over: bool) -> None:
+        if over:
+            notices.say(f"{self._who} never started")
+            self.done = True
+            return
+        waiting = pods.wait(pod, self._container)
+        why = pods.explain_wait(self._api, pod, waiting).message if waiting else "It has not started."
+        timeout = self._options.pod_running_timeout
+        if timeout is not None and time.monotonic() - self._began > timeout:
+            raise CannotAskError(f"{self._who} did not start within --pod-running-timeout. {why}")
+        self._once.say(f"waiting for {self._who}. {why}")
+
+    def _stream(self) -> None:
+        try:
+            self._request(follow=True)
+        except PlaceLost:
+            self._find_place()
+
+    def _drain(self) -> None:
+        while True:
+            with contextlib.suppress(PlaceLost):
+                self._read_file()
+                if self._cursor.in_step or self._cursor.may_skip or self._filter.done:
+                    return
+            self._find_place()
+
+    def _cross_restart(self, restarts: int) -> None:
+        if restarts - self._restarts - self._cursor.may_skip > 1:
+            self._gap("it restarted several times unseen, and the node keeps the logs of two runs only")
+        self._finish_previous_run()
+        notices.say(f"{self._who} restarted (restart {restarts})")
+        self._restarts = restarts
+
+    def _find_place(self) -> None:
+        """The current file lacks our place. The pod's status lags, so ask the kubelet whether that is a restart."""
+        if not self._finish_previous_run():
+            self._give_up_place()
+
+    def _finish_previous_run(self) -> bool:
+        """Pass on the rest of the run before this one, and return whether our place was there."""
+        try:
+            self._read_file(previous=True)
+        except PlaceLost:
+            self._give_up_place()
+            return self._finish_previous_run()
+        except (KubeletError, RejectedError):  # There is none, or none any more.
+            return False
+        self._cursor.may_skip |= self._cursor.in_step
+        return self._cursor.in_step
+
+    def _give_up_place(self) -> None:
+        self._gap("its log was rotated while no one was connected, and only the newest file is served")
+        self._cursor.may_skip = True
+
+    def _read_file(self, previous: bool = False) -> None:
+        last_end = None
+        while not self._filter.done:
+            if retry.call(lambda: self._request(previous=previous), self._patience):
+                end = (self._pieces_seen, self._cursor.unfinished)
+                # An end in mid-line may be a cut that a proxy has wound up cleanly. A second reading tells.
+                if not self._cursor.unfinished or end == last_end:
+                    self._deliver(self._cursor.flush())
+                    break
+                last_end = end
+        self._tail = None
+
+    def _request(self, follow: bool = False, previous: bool = False) -> bool:
+        """Read one response, and return whether it ended cleanly. Raises TransientError only if it gave nothing."""
+        options, cursor, before = self._options, self._cursor, self._pieces_seen
+        resume_at = cursor.rewind()
+        arguments: dict[str, object] = {
+            "container": self._container,
+            "follow": follow,
+            "previous": previous,
+            "timestamps": True,
+            "insecure_skip_tls_verify_backend": options.insecure_skip_tls_verify_backend,
+        }
+        if not resume_at:
+            # For a tail of 0, one line is read and not shown, to have a place to resume from.
+            arguments["tail_lines"] = None if self._tail is None else max(self._tail, 1)
+            arguments["since_seconds"] = options.since and max(1, round(options.since + time.monotonic() - self._began))
+        response = open_log(self._api, self._namespace, self._name, resume_at or options.since_time, arguments)
+        try:
+            with contextlib.closing(response):
+                for data in response.chunks(self._silence if follow else READ_SECONDS):
+                    self._deliver(cursor.feed(data, live=follow))
+                    if self._filter.done:
+                        return False
+        except TransientError as error:
+            if self._pieces_seen > before:
+                self._silence = _SHORTEST_SILENCE
+            elif follow and isinstance(error, SilenceError):
+                self._silence = min(self._silence * 2, _LONGEST_SILENCE)
+            else:
+                raise
+            return False
+        cursor.check()
+        return True
+
+    def _deliver(self, pieces: Sequence[Piece]) -> None:
+        self._pieces_seen += len(pieces)
+        if pieces and self._tail != 0:
+            data, stamps = self._filter.apply(pieces)
+            self._emit(Chunk(self.origin, data, stamps=stamps))
+
+    def _gap(self, why: str) -> None:
+        after = f" after {self._cursor.stamp}" if self._cursor.stamp else ""
+        self._emit(Gap(f"lines of {self._who}{after} may be missing: {why}", self._name, self._container))
+
+    @contextlib.contextmanager
+    def _outliving_the_pod(self) -> Iterator[None]:
+        try:
+            yield
+        except NotFoundError:
+            if self.has_run and not self._cursor.may_skip:
+                self._gap("the pod was deleted before the end of its log was seen")
+        except PlaceLost:
+            self._gap("the container restarted while its previous log was being read")
+        except KubeletError as error:
+            raise KubeletError(f"the log of {self._who} is unavailable: {error}") from None

@@ -1,0 +1,61 @@
+"""The one retry policy: transient faults only, jittered, and never sooner than `Retry-After`."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import tenacity
+
+from .. import notices, scope, times
+from ..errors import TransientError
+
+T = TypeVar("T")
+
+# Seconds after which no new attempt starts. An attempt takes at most 15 more, so a plain read ends within 30.
+PLAIN = 12.0
+BRIEF = 3.0  # where another source may know the answer
+ONCE = 0.0
+FOLLOWER = math.inf
+
+_backoff = tenacity.wait_random_exponential(multiplier=0.2, max=4)
+
+
+def call(attempt: Callable[[], T], patience: float) -> T:
+    """Return `attempt()`, asking again after each TransientError for as long as `patience` allows."""
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(TransientError),
+        wait=_pause,
+        stop=tenacity.stop_before_delay(patience),
+        sleep=scope.sleep,
+        before_sleep=_announce if patience == FOLLOWER else None,
+        reraise=True,
+    )(attempt)
+
+
+def _fault(state: tenacity.RetryCallState) -> TransientError:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, TransientError)
+    return error
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    return _fault(state).retry_after + _backoff(state)
+
+
+class _Announcer:
+    """Says that a follower is waiting, once a minute however many threads are."""
+
+    def __init__(self) -> None:
+        self._last = -math.inf
+
+    def __call__(self, state: tenacity.RetryCallState) -> None:
+        waited, now = state.seconds_since_start or 0, time.monotonic()
+        if waited >= 2 and now - self._last >= 60:
+            self._last = now
+            notices.say(f"waiting for the log to come back ({times.age(waited)} so far): {_fault(state)}")
+
+
+_announce = _Announcer()

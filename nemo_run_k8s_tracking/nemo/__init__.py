@@ -1,0 +1,1 @@
+"""The integration with NeMo Run. Every Python start imports this package, so it stays empty."""

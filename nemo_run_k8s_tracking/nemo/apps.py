@@ -1,0 +1,157 @@
+"""The jobs that this process has been asked about, as NeMo Run may see them: with no exception, and no hasty end."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .. import lines, notices, targets
+from ..errors import TrackingError
+from ..model import JobStatus, Pin, State
+from ..record.store import best_effort
+from ..sources.base import SKYPILOT, LogRequest, Subject, Where
+from ..sources.server import endpoint
+from ..stream import Channel
+from ..targets import handles
+from ..targets.experiments import Experiment
+from ..tracking import logs
+from ..tracking.tracker import Tracker
+
+_OUTAGE_MEMORY_SECONDS = 5.0  # NeMo Run asks several times in a row for one line of its table.
+_PIN_AT_EXIT_SECONDS = 10.0
+_STALLED_LOG_SECONDS = 300.0
+
+_apps: dict[str, App] = {}
+_lock = threading.Lock()
+
+
+class App:
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker = tracker
+        self._outage: tuple[float, JobStatus] | None = None
+        self._printers: set[threading.Thread] = set()
+        self._printed_at = 0.0
+
+    @property
+    def is_stock_business(self) -> bool:
+        """Whether it went through a local API server, whose database stock NeMo Run reads rightly."""
+        pin = self.tracker.subject.pin
+        if pin.kind != SKYPILOT or (endpoint.configured() or pin.endpoint or endpoint.LOCAL) != endpoint.LOCAL:
+            return False
+        with contextlib.suppress(Exception):
+            from sky import global_user_state
+
+            return global_user_state.get_handle_from_cluster_name(pin.cluster) is not None
+        return False
+
+    def status(self) -> JobStatus:
+        """Return the state, which is UNKNOWN with no source while none answers."""
+        tracker = self.tracker
+        if end := tracker.recorded_end():
+            return end
+        if self._outage and time.monotonic() < self._outage[0]:
+            return self._outage[1]
+        try:
+            status = tracker.settled(tracker.read())
+        except Exception as error:
+            if not self.is_stock_business:
+                tracker.report_outage(error)
+            status = JobStatus(state=State.UNKNOWN, reason="CannotAsk", message=str(error))
+            self._outage = time.monotonic() + _OUTAGE_MEMORY_SECONDS, status
+        with reporting(f"cannot keep the log of {tracker}"):
+            logs.keep_tail(tracker)
+        return status
+
+    def wait(self) -> None:
+        """Return when the job has ended or is gone, and its log is printed. NeMo Run then starts the next task."""
+        while not self.tracker.recorded_end():
+            try:
+                self.tracker.wait(persistent=True)
+                break
+            except Exception as error:
+                self.tracker.report_outage(error)
+                time.sleep(_OUTAGE_MEMORY_SECONDS)
+        self._outage, self._printed_at = None, time.monotonic()
+        while self._printers and time.monotonic() - self._printed_at < _STALLED_LOG_SECONDS:
+            time.sleep(0.05)
+
+    def text(self, regex: str | None, follow: bool, persistent: bool = False) -> Iterator[bytes]:
+        """Yield the log, with each node's name before its lines."""
+        pattern = None if regex is None else lines.compile_pattern(regex, "regex")
+        printer, request = lines.Printer(lines.node_prefix), LogRequest(follow=follow)
+        channel = Channel(lambda emit: logs.read(self.tracker, request, emit, persistent=persistent))
+        for chunk in lines.matching(channel, pattern) if pattern else channel:
+            yield printer.render(chunk)
+
+    def print_log(self, regex: str | None = None, persistent: bool = False) -> None:
+        self._printers.add(threading.current_thread())
+        try:
+            with reporting(f"cannot show the log of {self.tracker}"), contextlib.suppress(BrokenPipeError):
+                for data in self.text(regex, follow=True, persistent=persistent):
+                    _write(data)
+                    self._printed_at = time.monotonic()
+        finally:
+            self._printers.discard(threading.current_thread())
+
+
+def _write(data: bytes) -> None:
+    # In a notebook, or under Rich's live display, stdout is a stand-in that takes text.
+    if sys.stdout and sys.stdout is sys.__stdout__:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+    else:
+        sys.stdout.write(data.decode(errors="replace"))
+    sys.stdout.flush()
+
+
+@contextlib.contextmanager
+def reporting(what: str) -> Iterator[None]:
+    """Say what went wrong. An exception would end NeMo Run's wait, and so start the next task."""
+    try:
+        yield
+    except TrackingError as error:
+        notices.say(str(error) if re.match(r"cannot|no (log|answer)", str(error)) else f"{what}: {error}")
+    except Exception as error:
+        notices.say(f"{what}: {error!r}")
+
+
+def get(handle: str, experiment: Experiment | None = None) -> App:
+    """Return the app of a handle or app id. Raises UsageError if it is neither."""
+    app_id = handles.split(handle)[1]
+    with _lock:
+        known = _apps.get(app_id)
+        if not known or (experiment and known.tracker.subject.pin.experiment != experiment.id):
+            _apps[app_id] = App(targets.for_app(handle, Where(), experiment))
+        return _apps[app_id]
+
+
+def pin_at_launch(handle: str, experiment_id: str, began: float) -> None:
+    """Store what is known now, and learn the rest beside the launch, which must not be held up."""
+    address = endpoint.configured()
+    pin: Pin = replace(
+        handles.pin_for(handle),
+        experiment=experiment_id,
+        launched_after=began,
+        launched_before=time.time(),
+        endpoint=address and endpoint.without_credentials(address),
+    )
+    tracker = Tracker(Subject(pin, Where()))
+    with _lock:
+        _apps[handles.split(handle)[1]] = App(tracker)
+    with best_effort():
+        tracker.open_record()
+
+    def pin_down() -> None:
+        with reporting(f"cannot pin {tracker}"):
+            tracker.pin_down()
+
+    thread = threading.Thread(target=pin_down, name="nemo-k8s", daemon=True)
+    thread.start()
+    deadline = time.monotonic() + _PIN_AT_EXIT_SECONDS
+    atexit.register(lambda: thread.join(max(0, deadline - time.monotonic())))

@@ -1,0 +1,88 @@
+"""What is wrapped in NeMo Run. It is all of it or, if any part has changed shape, none."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import notices
+from . import executor, runner, scheduler
+
+Wrapper = Callable[..., Any]
+
+
+class Patch(NamedTuple):
+    """`wrapper` takes the stock function, then that function's own arguments, of which it needs `parameters`."""
+
+    module: str
+    path: str
+    parameters: tuple[str, ...]
+    wrapper: Wrapper
+
+
+def _for_scheduler(module: str, name: str) -> list[Patch]:
+    executors, schedulers = f"nemo_run.core.execution.{module}", f"nemo_run.run.torchx_backend.schedulers.{module}"
+    return [
+        Patch(executors, f"{name}Executor.status", ("cls", "app_id"), executor.status),
+        Patch(executors, f"{name}Executor.logs", ("cls", "app_id", "fallback_path"), executor.logs),
+        Patch(executors, f"{name}Executor.cancel", ("cls", "app_id"), executor.cancel),
+        Patch(executors, f"{name}Executor.cleanup", ("self", "handle"), executor.cleanup),
+        Patch(schedulers, f"{name}Scheduler.schedule", ("self", "dryrun_info"), scheduler.schedule),
+        Patch(schedulers, f"{name}Scheduler.describe", ("self", "app_id"), scheduler.describe),
+        Patch(schedulers, f"{name}Scheduler.list", ("self",), scheduler.list_apps),
+        Patch(
+            schedulers, f"{name}Scheduler.log_iter", ("self", "app_id", "role_name", "k", "regex"), scheduler.log_iter
+        ),
+    ]
+
+
+_MANAGED = "nemo_run.core.execution.skypilot_jobs"
+_RUNNER = "nemo_run.run.torchx_backend.runner"
+_GET_LOGS = ("file", "identifier", "regex", "should_tail")
+PATCHES = [
+    *_for_scheduler("skypilot", "Skypilot"),
+    *_for_scheduler("skypilot_jobs", "SkypilotJobs"),
+    Patch(_MANAGED, "SkypilotJobsExecutor.launch", ("self", "task"), executor.launch_managed),
+    Patch(_MANAGED, "SkypilotJobsExecutor.parse_app", ("cls", "app_id"), executor.parse_managed),
+    Patch(_RUNNER, "Runner.wait", ("self", "app_handle"), runner.wait),
+    Patch(_RUNNER, "Runner.cancel", ("self", "app_handle"), runner.cancel),
+    Patch("nemo_run.run.job", "get_logs", _GET_LOGS, runner.get_logs),
+    Patch("nemo_run.run.torchx_backend.launcher", "get_logs", _GET_LOGS, runner.get_logs),
+    Patch("nemo_run.run.experiment", "Experiment._load_jobs", ("self",), runner.load_jobs),
+]
+
+
+@functools.cache
+def apply() -> bool:
+    """Wrap NeMo Run, once, and return whether that was done."""
+    if not importlib.util.find_spec("sky"):
+        return False  # NeMo Run's SkyPilot executors cannot be used.
+    try:
+        replacements = [_prepare(patch) for patch in PATCHES]
+    except (ImportError, AttributeError, TypeError) as error:
+        notices.say(f"tracking is off, since this NeMo Run has changed ({error}); upgrade nemo-run-k8s-tracking")
+        return False
+    for owner, name, replacement in replacements:
+        setattr(owner, name, replacement)
+    return True
+
+
+def _prepare(patch: Patch) -> tuple[Any, str, Any]:
+    class_name, _, name = patch.path.rpartition(".")
+    module = importlib.import_module(patch.module)
+    owner = getattr(module, class_name) if class_name else module
+    attribute = inspect.getattr_static(owner, name)
+    stock = attribute.__func__ if isinstance(attribute, classmethod) else attribute
+    found = tuple(inspect.signature(stock).parameters)
+    if found[: len(patch.parameters)] != patch.parameters:
+        raise TypeError(f"{patch.path} takes {', '.join(found)}")
+
+    @functools.wraps(stock)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        return patch.wrapper(stock, *arguments, **keywords)
+
+    return owner, name, classmethod(wrapped) if isinstance(attribute, classmethod) else wrapped

@@ -1,0 +1,74 @@
+"""Wrappers for the parts of NeMo Run above the schedulers. They leave other executors' jobs to the stock code."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from ..targets import handles
+from ..targets.experiments import Experiment
+from . import apps
+from .executor import Stock
+
+_SCHEDULERS = ("skypilot", "skypilot_jobs")
+
+
+def _tracked(handle: str, experiment: Experiment | None = None) -> apps.App | None:
+    if handles.split(handle)[0] in _SCHEDULERS:
+        with apps.reporting(f"cannot track {handle}"), contextlib.suppress(UsageError):  # such as a direct run's
+            return apps.get(handle, experiment)
+    return None
+
+
+def _ours(handle: str) -> apps.App | None:
+    app = _tracked(handle)
+    return None if app and app.is_stock_business and not app.status().source else app
+
+
+def wait(stock: Stock, self: Any, app_handle: str, *arguments: Any, **keywords: Any) -> Any:
+    """The stock wait would never end for a job that is gone, and gives its log only ten more seconds."""
+    if not (app := _ours(app_handle)):
+        return stock(self, app_handle, *arguments, **keywords)
+    app.wait()
+    return self.status(app_handle)
+
+
+def cancel(stock: Stock, self: Any, app_handle: str) -> None:
+    """The stock cancel passes over a job whose state is an end, even one that is only inferred."""
+    if not _ours(app_handle):
+        stock(self, app_handle)
+        return
+    scheduler, _, app_id = self._scheduler_app_id(app_handle, check_session=False)
+    scheduler._cancel_existing(app_id)
+
+
+def get_logs(
+    stock: Stock,
+    file: Any,
+    identifier: str,
+    regex: str | None,
+    should_tail: bool = False,
+    *arguments: Any,
+    **keywords: Any,
+) -> None:
+    """The stock function drops `regex`. Like SkyPilot's own, the log goes to stdout and is followed to the end."""
+    if app := _ours(identifier):
+        app.print_log(regex, persistent=should_tail)
+    else:
+        stock(file, identifier, regex, should_tail, *arguments, **keywords)
+
+
+def load_jobs(stock: Stock, self: Any) -> Any:
+    """Give a task that another process has launched its handle, which NeMo Run saves only after the last launch."""
+    jobs = stock(self)
+    ours = [job for job in jobs if type(getattr(job, "executor", None)).__name__.startswith("Skypilot")]
+    with apps.reporting("cannot read the experiment's launches"):
+        experiment = Experiment(Path(self._exp_dir))
+        launched = experiment.unsaved_handles() if not all(job.handle for job in ours) else {}
+        for job in ours:
+            if not job.handle and job.id in launched:
+                job.handle, job.launched = launched[job.id], True
+            _tracked(job.handle, experiment)
+    return jobs

@@ -1,0 +1,1 @@
+"""What is kept of a job on this machine. docs/record.md has the format."""

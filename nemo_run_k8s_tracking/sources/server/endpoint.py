@@ -1,0 +1,33 @@
+"""Which SkyPilot API server to ask, worked out without importing SkyPilot."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+import yaml
+
+VARIABLE = "SKYPILOT_API_SERVER_ENDPOINT"
+LOCAL = "http://127.0.0.1:46580"
+
+
+def configured() -> str | None:
+    """Return the endpoint that SkyPilot would use, if one is set. It may hold a password."""
+    if endpoint := os.environ.get(VARIABLE, "").strip():
+        return endpoint.rstrip("/")
+    files = [
+        os.environ.get("SKYPILOT_CONFIG"),
+        os.environ.get("SKYPILOT_PROJECT_CONFIG", ".sky.yaml"),
+        os.environ.get("SKYPILOT_GLOBAL_CONFIG", "~/.sky/config.yaml"),
+    ]
+    for file in filter(None, files):
+        with contextlib.suppress(OSError, yaml.YAMLError, KeyError, TypeError, AttributeError):
+            return str(yaml.safe_load(Path(file).expanduser().read_bytes())["api_server"]["endpoint"].rstrip("/"))
+    return None
+
+
+def without_credentials(text: str) -> str:
+    """Remove `user:password@` and any query from the URLs in the text."""
+    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"(?<=://)\S*@", "", text))

@@ -1,0 +1,1 @@
+"""SkyPilot jobs as their pods show them."""

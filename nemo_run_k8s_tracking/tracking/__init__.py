@@ -1,0 +1,1 @@
+"""Asking one job's sources in order, and keeping its record."""
