@@ -1,0 +1,46 @@
+{{- if not (or .Values.users .Values.groups .Values.serviceAccounts) }}
+{{- fail "nobody would get access: set users, groups or serviceAccounts" }}
+{{- end }}
+{{- $cluster := eq .Values.scope "cluster" }}
+{{- $full := eq .Values.level "full" }}
+{{- $kind := ternary "ClusterRole" "Role" $cluster }}
+{{- /* Releases in two namespaces may share a name, and their cluster roles must not. */}}
+{{- $name := ternary (printf "%s:%s" .Release.Namespace .Release.Name) .Release.Name $cluster }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name | quote }}
+  {{- if not $cluster }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- end }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  {{- if $full }}
+  # A WebSocket exec is a GET; API servers from 1.35 on ask for create as well.
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  {{- end }}
+  {{- if .Values.kubeflow }}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list{{ if $full }}, delete{{ end }}]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list{{ if $full }}, delete{{ end }}]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name | quote }}
+  {{- if not $cluster }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
+subjects:
+  {{- range .Values.users }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: {{ quote . }}}
+  {{- end }}
+  {{- range .Values.groups }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- end }}
+  {{- range .Values.serviceAccounts }}
+  - {kind: ServiceAccount, name: {{ quote .name }}, namespace: {{ .namespace | default $.Release.Namespace | quote }}}
+  {{- end }}

@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+from tests.support.fixtures import home as home
+
+from .cluster import Namespace
+from .skypilot_server import SkyPilotServer
+from .user import User
+
+
+def pytest_configure(config):
+    if not os.environ.get("E2E_KUBECONFIG"):
+        raise pytest.UsageError("there is no cluster to test on; run `make e2e`, or set E2E_KUBECONFIG")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("E2E_NODE"):
+        for item in items:
+            if item.get_closest_marker("owns_cluster"):
+                item.add_marker(
+                    pytest.mark.skip(reason="it disturbs the whole cluster, and this one is not a throwaway")
+                )
+
+
+@pytest.fixture
+def ns(home, monkeypatch):
+    """A namespace of the test's own, which is the current one."""
+    with Namespace(home) as namespace:
+        monkeypatch.setenv("KUBECONFIG", str(namespace.kubeconfig))
+        yield namespace
+
+
+@pytest.fixture(scope="package")
+def user(tmp_path_factory):
+    """SkyPilot's tests share a namespace and a server, since each takes half a minute to start."""
+    folder = tmp_path_factory.mktemp("skypilot")
+    with Namespace(folder) as namespace, SkyPilotServer(folder / "server", namespace.kubeconfig) as server:
+        yield User(folder / "user", namespace, server)

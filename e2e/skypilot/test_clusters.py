@@ -1,0 +1,201 @@
+"""Real SkyPilot behind a remote API server, and the real `nemo` commands."""
+
+import json
+import re
+import time
+
+import pytest
+
+from tests.support.processes import eventually, numbered
+from tests.support.relay import Relay
+
+from ..skypilot_server import SkyPilotServer
+from ..user import ENDPOINT, LAUNCH_SECONDS, assert_clean, states
+
+CLUSTER = "My_Two.Node"
+ON_CLUSTER = ("--cluster", CLUSTER, "--nodes", 2)
+NO_KUBECONFIG = {"KUBECONFIG": "/nonexistent"}
+UNTIL_RELEASED = "while [ ! -e /tmp/{0} ]; do sleep 0.2; done"
+
+
+@pytest.fixture(scope="module")
+def pods(user):
+    """The two-node cluster, whose job 1 was launched without this package and has succeeded on rank 0 and 1."""
+    user.launch("before", "echo hello from $SKYPILOT_NODE_RANK", *ON_CLUSTER, NEMO_K8S_TRACKING="0")
+    yield sorted(
+        pod["metadata"]["name"] for pod in user.namespace.get("pods")["items"] if "two-node" in pod["metadata"]["name"]
+    )
+    user.run("sky", "down", "-y", CLUSTER)
+
+
+def release(user, pods, name):
+    for pod in pods:
+        user.namespace.shell(pod, f"touch /tmp/{name}")
+
+
+def forgetful(tmp_path):
+    """A machine with the experiment's folder, and no record."""
+    return {"NEMO_K8S_HOME": tmp_path / f"record-{time.time_ns()}"}
+
+
+def test_the_fault_with_the_hook_off_and_its_absence_with_the_hook_on(user, pods):
+    broken = user.nemo("status", "before", NEMO_K8S_TRACKING="0")
+    assert "Cluster(s) not found" in broken.out + broken.err
+    assert states(broken) == ["SUBMITTED"]
+
+    log = user.nemo("logs", "before").out
+    assert (log.count("(head) hello from 0\n"), log.count("(worker1) hello from 1\n")) == (1, 1)
+    assert states(user.nemo("status", "before")) == ["SUCCEEDED"]
+
+
+def test_the_stand_ins_are_like_the_real_thing(user, pods, ns):
+    user.run("nemo-k8s", "wait", "before")
+    jobs = [{"name": "train", "setup": "echo setting up", "run": "echo hello from $SKYPILOT_NODE_RANK"}]
+    real_user = user.namespace.get("pod", pods[0])["metadata"]["labels"]["skypilot-user"]
+    ns.stand_in(name=CLUSTER, nodes=2, jobs=jobs, user=real_user, userHash=pods[0].split("-")[-2])
+    assert user.run("nemo-k8s", "wait", CLUSTER, "-n", ns.name).code == 0
+    table = (
+        "import json, sqlite3, os; db = sqlite3.connect(os.path.expanduser('~/.sky/jobs.db')); "
+        "print([c[1:3] for c in db.execute('PRAGMA table_info(jobs)') if c[1] != 'run_timestamp'], "
+        "db.execute('SELECT status, log_dir, substr(resources, 1, 3), exit_codes FROM jobs').fetchone(), "
+        "db.execute('PRAGMA journal_mode').fetchone())"
+    )
+
+    def portrait(namespace):
+        found = [namespace.get("pod", pod) for pod in pods]
+        combined = namespace.shell(pods[0], "grep -aE 'hello|setting' ~/sky_logs/1-train/run.log")
+        return {
+            "labels": [pod["metadata"]["labels"] for pod in found],
+            "annotations": [pod["metadata"]["annotations"] for pod in found],
+            "containers": [[each["name"] for each in pod["spec"]["containers"]] for pod in found],
+            "files": [namespace.shell(pod, "cd ~/sky_logs; find 1-train -type f | sort") for pod in pods],
+            "table": namespace.shell(pods[0], f'$(cat ~/.sky/python_path) -c "{table}"'),
+            "combined": sorted(re.sub(r"(pid|ip)=[\d.]+", r"\1", combined).splitlines()),
+        }
+
+    assert portrait(ns) == portrait(user.namespace)
+
+
+def test_a_waiting_run_of_two_tasks_through_an_outage(user, pods):
+    first = f"echo first $SKYPILOT_NODE_RANK; {UNTIL_RELEASED.format('first')}; echo done $SKYPILOT_NODE_RANK"
+    second = "echo second $SKYPILOT_NODE_RANK; [ $SKYPILOT_NODE_RANK = 0 ] && sleep 300; sleep 2; exit 3"
+    clean_shell = {ENDPOINT: None}
+    with Relay(user.namespace.port) as kubernetes, Relay(user.server.port) as server:
+        relayed = {"KUBECONFIG": user.namespace.write_kubeconfig(port=kubernetes.port), **clean_shell}
+        endpoint = f"http://127.0.0.1:{server.port}"
+        with user.start_launch(
+            "two", first, second, *ON_CLUSTER, "--wait", "--endpoint", endpoint, **relayed
+        ) as script:
+            script.expect("(worker1) first 1", LAUNCH_SECONDS)
+            assert states(user.nemo("status", "two", **clean_shell)) == ["RUNNING", "UNSUBMITTED"]
+            assert "(head) first 0" in user.run("nemo-k8s", "logs", "two", **clean_shell).out
+
+            kubernetes.down = server.down = True
+            script.expect("the state is UNKNOWN for now")
+            release(user, pods, "first")
+            time.sleep(12)  # longer than stock NeMo Run's ten tries
+            assert b"Launching job evaluate" not in script.stdout
+            kubernetes.down = server.down = False
+            result = script.finish(LAUNCH_SECONDS)
+
+    assert_clean(result)
+    assert states(result) == ["SUCCEEDED", "FAILED"]
+    assert result.err.count("the state is UNKNOWN for now") == 1
+    for line in ("(head) first 0", "(worker1) first 1", "(head) done 0", "(worker1) done 1", "(worker1) second 1"):
+        assert result.out.count(f"{line}\n") == 1, result.out
+    assert result.out.index("(worker1) done 1") < result.out.index("Launching job evaluate")
+    failed = user.status("two", "--task", "evaluate", **clean_shell)
+    assert (failed["state"], failed["exit_code"], failed["confirmed"]) == ("FAILED", 3, True)
+
+
+def test_with_no_kubeconfig_the_server_answers(user, pods):
+    user.launch("remote", "echo up $SKYPILOT_NODE_RANK; sleep 600", *ON_CLUSTER, **NO_KUBECONFIG)
+    clean_shell = {ENDPOINT: None, **NO_KUBECONFIG}
+    with user.start("nemo", "experiment", "logs", "remote", **clean_shell) as follower:
+        follower.expect("(worker1) up 1")
+        status = user.status("remote", **clean_shell)
+        assert (status["state"], status["source"], status["confirmed"]) == ("RUNNING", "server", True)
+        assert "is CANCELLED" in user.nemo("cancel", "remote", **clean_shell).err
+        log = follower.finish().out
+    assert (log.count("(head) up 0\n"), log.count("(worker1) up 1\n")) == (1, 1)
+    assert states(user.nemo("status", "remote", **clean_shell)) == ["CANCELLED"]
+
+
+def test_with_a_kubeconfig_for_elsewhere_the_server_answers(user, pods, ns, tmp_path):
+    status = user.status("before", KUBECONFIG=ns.account("elsewhere"), **forgetful(tmp_path))
+    assert (status["state"], status["source"]) == ("SUCCEEDED", "server")
+
+
+def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(user, pods, tmp_path):
+    detached = "setsid sleep 601 & sleep 600"
+    user.launch("doomed", f"echo up $SKYPILOT_NODE_RANK; {detached}", *ON_CLUSTER, NEMO_K8S_TRACKING="0")
+    user.launch("queued", "echo spared", *ON_CLUSTER)
+    queued = user.status("queued")
+    assert (queued["state"], queued["reason"]) == ("PENDING", "Queued")
+    assert user.run("nemo-k8s", "cancel", CLUSTER).code == 2
+
+    result = user.nemo("status", "doomed", **{ENDPOINT: "http://127.0.0.1:1"}, **forgetful(tmp_path))
+    assert states(result) == ["RUNNING"]
+    assert len(result.err.splitlines()) == 1
+    assert "asking Kubernetes instead" in result.err
+
+    cancelled = user.run("nemo-k8s", "cancel", "doomed", "--wait", **{ENDPOINT: "http://127.0.0.1:1"})
+    assert cancelled.code == 0, cancelled.err
+    for pod in pods:
+        assert not user.namespace.shell(pod, "pgrep -f '^sleep 60[01]' || true")
+    assert user.run("nemo-k8s", "wait", "queued").code == 0
+    assert user.status("doomed")["state"] == "CANCELLED"
+
+
+def test_a_burst_before_a_crash_arrives_whole(user, pods):
+    burst = f"{UNTIL_RELEASED.format('burst')}; [ $SKYPILOT_NODE_RANK = 0 ] && sleep 300"
+    user.launch("burst", f"{burst}; seq -f 'line %.0f' 300000; echo crash; exit 1", *ON_CLUSTER)
+    with user.start("nemo-k8s", "logs", "burst", "-f", "--node", 1) as follower:
+        follower.expect("head_node_ip")
+        release(user, pods, "burst")
+        result = follower.finish(300)
+    assert result.code == 100
+    assert result.raw.endswith(b"\n" + numbered(300_000) + b"crash\n")
+    assert result.raw.count(b"line ") == 300_000
+
+
+def test_a_lost_worker_fails_the_job_and_nemo_run_can_still_cancel_it(user, pods):
+    user.launch("widow", "echo up $SKYPILOT_NODE_RANK; sleep 600", *ON_CLUSTER)
+    eventually(lambda: "(worker1) up 1" in user.run("nemo-k8s", "logs", "widow").out)
+    user.namespace.kubectl("delete", "pod", pods[1], "--grace-period=1")
+    status = user.status("widow")
+    assert (status["state"], status["confirmed"], status["reason"]) == ("FAILED", False, "WorkerLost")
+    log = user.run("nemo-k8s", "logs", "widow")
+    assert log.out.count("(worker1) up 1\n") == 1
+    assert "gap: the pod of rank 1" in log.err
+    assert "is CANCELLED" in user.nemo("cancel", "widow").err
+
+
+def test_a_default_name_from_provisioning_to_another_server_and_after_the_pods(user, tmp_path):
+    title = "a_long_experiment_title"
+    with user.start_launch(title, "echo the only line; exit 4", NEMO_K8S_TRACKING="0") as script:
+        pod = eventually(
+            lambda: next((p for p in user.namespace.get("pods")["items"] if "a-long" in p["metadata"]["name"]), None),
+            120,
+        )
+        name = pod["metadata"]["annotations"]["skypilot-cluster-name"]
+        assert user.status(name)["state"] in ("PENDING", "STARTING")
+        assert script.finish(LAUNCH_SECONDS).code == 0
+
+    ours = forgetful(tmp_path)
+    user.server.__exit__()  # Two servers cannot run on one machine.
+    try:
+        with SkyPilotServer(tmp_path / "other", user.namespace.kubeconfig) as other:
+            result = user.nemo("logs", title, **{ENDPOINT: other.endpoint}, **ours)
+    finally:
+        user.server.__enter__()
+    assert "the only line\n" in result.out
+    assert result.err.count("does not know cluster") == 1
+
+    user.run("sky", "down", "-y", name)
+    eventually(lambda: name not in json.dumps(user.namespace.get("pods")), 120)
+    kept = user.status(title, **ours)
+    assert (kept["state"], kept["exit_code"], kept["source"]) == ("FAILED", 4, "record")
+    assert "the only line\n" in user.run("nemo-k8s", "logs", title, **ours).out
+    unseen = user.status(title, **forgetful(tmp_path), **NO_KUBECONFIG)
+    assert (unseen["state"], unseen["reason"]) == ("UNKNOWN", "Gone")

@@ -1,0 +1,85 @@
+"""A real SkyPilot API server. Its own home and port make it a remote one to every client."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import psutil
+
+from tests.support.processes import BIN, eventually, isolated_environment, run
+
+
+class SkyPilotServer:
+    def __init__(self, home: Path, kubeconfig: Path) -> None:
+        self._home, self._kubeconfig = home, kubeconfig
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port: int = free.getsockname()[1]
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self) -> SkyPilotServer:
+        (self._home / ".sky").mkdir(parents=True, exist_ok=True)
+        config = {
+            "allowed_clouds": ["kubernetes"],
+            "jobs": {"controller": {"consolidation_mode": True}},  # as on a deployed server
+            "kubernetes": {"provision_timeout": 300},
+        }
+        changes = isolated_environment(self._home) | {
+            "KUBECONFIG": str(self._kubeconfig),
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "IS_SKYPILOT_SERVER": "true",
+            "SKYPILOT_API_SERVER_LOCAL_PORT": str(self.port),
+            "SKYPILOT_POD_MEMORY_GB_LIMIT": "10",  # It sizes its job controllers by this.
+        }
+        if offline := os.environ.get("E2E_SKY_OFFLINE"):
+            changes |= {
+                "PYTHONPATH": f"{offline}/server",
+                "PIP_NO_INDEX": "1",
+                "PIP_FIND_LINKS": f"{offline}/wheelhouse",
+            }
+            config["provision"] = {"install_conda": False}
+            config["kubernetes"]["pod_config"] = {"spec": {"containers": [{"imagePullPolicy": "Never"}]}}
+        (self._home / ".sky/config.yaml").write_text(json.dumps(config))
+        with (self._home / "server.log").open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "sky.server.server", "--host", "127.0.0.1", "--port", str(self.port)],
+                env={key: value for key, value in (os.environ | changes).items() if value is not None},
+                cwd=self._home,
+                stdout=log,
+                stderr=log,
+            )
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(self.__exit__)
+            eventually(self._is_healthy, 180)
+            client = isolated_environment(self._home / "client") | {"SKYPILOT_API_SERVER_ENDPOINT": self.endpoint}
+            checked = run("sky", "check", "kubernetes", env=client)
+            assert checked.code == 0, checked
+            on_error.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """End the server and all that it started. Its job controllers detach, so they are known by their home."""
+        ours = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("HOME") == str(self._home):
+                    ours.append(process)
+        with contextlib.suppress(psutil.Error):
+            ours += psutil.Process(self._process.pid).children(recursive=True)
+        self._process.kill()
+        for process in ours:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self._process.wait()
+
+    def _is_healthy(self) -> bool:
+        assert self._process.poll() is None, (self._home / "server.log").read_text()[-3000:]
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.endpoint}/api/health", timeout=5):
+            return True
+        return False

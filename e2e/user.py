@@ -1,0 +1,63 @@
+"""Someone who launches through NeMo Run and a remote SkyPilot server."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from tests.support.processes import Result, Running, isolated_environment, run
+
+from .cluster import Namespace
+from .skypilot_server import SkyPilotServer
+
+ENDPOINT = "SKYPILOT_API_SERVER_ENDPOINT"
+LAUNCH_SECONDS = 500
+
+
+class User:
+    def __init__(self, home: Path, namespace: Namespace, server: SkyPilotServer) -> None:
+        self.home, self.namespace, self.server = home, namespace, server
+        self.environment = isolated_environment(home) | {
+            "KUBECONFIG": str(namespace.kubeconfig),
+            ENDPOINT: server.endpoint,
+        }
+        self.project = home / "project"
+        self.project.mkdir(parents=True)
+        (self.project / "README").touch()
+        identity = ("-c", "user.name=e2e", "-c", "user.email=e2e@example.invalid")
+        for command in (("init",), ("add", "."), (*identity, "commit", "-m", "Start")):
+            assert run("git", *command, cwd=self.project).code == 0
+
+    def start(self, *command: object, **changes: Any) -> Running:
+        return Running(*command, env=self.environment | changes, cwd=self.project)
+
+    def run(self, *command: object, **changes: Any) -> Result:
+        result = self.start(*command, **changes).finish(LAUNCH_SECONDS)
+        if "NEMO_K8S_TRACKING" not in changes:
+            assert_clean(result)
+        return result
+
+    def start_launch(self, *arguments: object, **changes: Any) -> Running:
+        return self.start("python", Path(__file__).with_name("launch.py"), *arguments, **changes)
+
+    def launch(self, *arguments: object, **changes: Any) -> Result:
+        result = self.run("python", Path(__file__).with_name("launch.py"), *arguments, **changes)
+        assert result.code == 0, result
+        return result
+
+    def nemo(self, *arguments: object, **changes: Any) -> Result:
+        return self.run("nemo", "experiment", *arguments, **changes)
+
+    def status(self, *arguments: object, **changes: Any) -> dict[str, Any]:
+        return self.run("nemo-k8s", "status", *arguments, "-o", "json", **changes).json()
+
+
+def states(result: Result) -> list[str]:
+    """Return the states in NeMo Run's table."""
+    return re.findall(r"- Status: (\w+)", result.out)
+
+
+def assert_clean(result: Result) -> None:
+    assert "Traceback" not in result.out + result.err, result
+    assert "Cluster(s) not found" not in result.out + result.err, result

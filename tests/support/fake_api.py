@@ -1,0 +1,212 @@
+"""A small Kubernetes API server over real TLS. Exec runs the real command, in a folder that is the pod's home."""
+
+from __future__ import annotations
+
+import contextlib
+import http.server
+import json
+import re
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+import trustme
+
+from . import fake_exec
+from .fake_log import FakeLog
+
+Json = dict[str, Any]
+_ROUTE = re.compile(r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/(log|exec))?")
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: dict[str, list[str]]
+    headers: Any
+    body: Any
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.query.get(name, [default])[0]
+
+
+@dataclass
+class Refusal:
+    """Answers `times` requests whose path holds `where` with an error."""
+
+    status: int
+    where: str = ""
+    times: float = float("inf")
+    message: str = "refused by the test"
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+class FakeApi(http.server.ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, folder: Path, name: str = "127.0.0.1", prefix: str = "") -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.prefix, self.port = folder, prefix, self.server_address[1]
+        self.authority = trustme.CA()
+        self.authority.cert_pem.write_to_path(str(folder / "ca.crt"))
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.authority.issue_cert(name).configure_cert(self.tls)
+        self.authority.configure_trust(self.tls)
+        self.tls.verify_mode = ssl.CERT_OPTIONAL
+        self.accepts: Callable[[str], bool] = lambda token: token == "secret-token"
+        self.objects: dict[tuple[str, str, str], Json] = {}
+        self.logs: dict[tuple[str, str], FakeLog] = {}
+        self.refusals: list[Refusal] = []
+        self.requests: list[Request] = []
+        self.processes: list[Any] = []
+        self.page_size = 500
+        self.clock_ahead = 0.0
+        self.stopped = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stopped.set()
+        self.shutdown()
+        self.server_close()
+        for process in self.processes:
+            process.kill()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """Clients that hang up are what most tests are about."""
+
+    def kubeconfig(self, name: str = "fake", user: Json | None = None, **cluster: Any) -> Json:
+        address = {
+            "server": f"https://127.0.0.1:{self.port}{self.prefix}",
+            "certificate-authority": str(self.folder / "ca.crt"),
+        }
+        return {
+            "current-context": name,
+            "clusters": [
+                {"name": name, "cluster": address | {key.replace("_", "-"): value for key, value in cluster.items()}}
+            ],
+            "users": [{"name": name, "user": {"token": "secret-token"} if user is None else user}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": "ml"}}],
+        }
+
+    def write_kubeconfig(self, name: str = "fake", user: Json | None = None, **cluster: Any) -> Path:
+        file = self.folder / f"kubeconfig-{name}"
+        file.write_text(json.dumps(self.kubeconfig(name, user, **cluster)))
+        return file
+
+    def add(self, plural: str, resource: Json) -> Json:
+        self.objects[plural, resource["metadata"]["namespace"], resource["metadata"]["name"]] = resource
+        return resource
+
+    def remove(self, plural: str, resource: Json) -> None:
+        del self.objects[plural, resource["metadata"]["namespace"], resource["metadata"]["name"]]
+
+    def home_of(self, pod: Json) -> Path:
+        return self.folder / pod["metadata"]["uid"]
+
+    def asked(self, where: str) -> list[Request]:
+        return [request for request in self.requests if where in request.path]
+
+
+def _matches(labels: dict[str, str], selector: str) -> bool:
+    def holds(term: str) -> bool:
+        key, operator, value = re.fullmatch(r"(!?[\w./-]+)(?:(!?=)([\w.-]*))?", term).groups()
+        if not operator:
+            return key[1:] not in labels if key.startswith("!") else key in labels
+        return (labels.get(key) == value) == (operator == "=")
+
+    return all(map(holds, filter(None, selector.split(","))))
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    server: FakeApi
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def setup(self) -> None:
+        self.request = self.server.tls.wrap_socket(self.request, server_side=True)
+        super().setup()
+
+    def finish(self) -> None:
+        with contextlib.closing(self.request):
+            super().finish()
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+    def date_time_string(self, timestamp: float | None = None) -> str:
+        return super().date_time_string(time.time() + self.server.clock_ahead)
+
+    def reply(self, status: int, document: Json, headers: dict[str, str] | None = None) -> None:
+        body = json.dumps(document).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": str(len(body)), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self) -> None:
+        api, url = self.server, urlsplit(self.path)
+        self.close_connection = True
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
+        request = Request(self.command, url.path.removeprefix(api.prefix), parse_qs(url.query), self.headers, body)
+        api.requests.append(request)
+        token = (self.headers["Authorization"] or "").removeprefix("Bearer ")
+        if not (self.request.getpeercert() or api.accepts(token)) or not url.path.startswith(api.prefix):
+            return self.reply(401, {"message": "Unauthorized"})
+        for refusal in api.refusals:
+            if refusal.times > 0 and refusal.where in request.path:
+                refusal.times -= 1
+                return self.reply(refusal.status, {"message": refusal.message}, refusal.headers)
+        return self._route(request)
+
+    do_POST = do_DELETE = do_GET
+
+    def _route(self, request: Request) -> None:
+        api = self.server
+        if request.path == "/version":
+            return self.reply(200, {"gitVersion": "v1.34.0-fake"})
+        if request.path.endswith("/selfsubjectaccessreviews"):
+            wanted = request.body["spec"]["resourceAttributes"]
+            where = f"/{wanted['subresource'] or wanted['resource']}"
+            return self.reply(201, {"status": {"allowed": not any(each.where == where for each in api.refusals)}})
+        if not (route := _ROUTE.fullmatch(request.path)):  # discovery
+            kinds = {
+                key[0] for key, each in list(api.objects.items()) if request.path == f"/apis/{each.get('apiVersion')}"
+            }
+            return self.reply(200 if kinds else 404, {"resources": [{"name": kind} for kind in kinds], "message": ""})
+        namespace, plural, name, action = route.groups()
+        if not name:
+            return self._list(request, plural, namespace)
+        if not (resource := api.objects.get((plural, namespace, name))):
+            return self.reply(404, {"message": f'{plural} "{name}" not found'})
+        if action == "exec":
+            return fake_exec.serve(self, request.query["command"], api.home_of(resource), api.processes)
+        if action == "log":
+            return api.logs[name, request.get("container")].serve(self, request, api.stopped)
+        if request.method == "DELETE":
+            api.remove(plural, resource)
+        return self.reply(200, resource)
+
+    def _list(self, request: Request, plural: str, namespace: str | None) -> None:
+        try:
+            items = [
+                resource
+                for (kind, place, _), resource in sorted(self.server.objects.copy().items())
+                if kind == plural and namespace in (None, place)
+                if _matches(resource["metadata"].get("labels", {}), request.get("labelSelector", ""))
+            ]
+        except AttributeError:
+            return self.reply(400, {"message": "unable to parse requirement"})
+        start = int(request.get("continue", 0))
+        end = start + min(self.server.page_size, int(request.get("limit", 500)))
+        page = items[start:end]
+        if "PartialObjectMetadataList" in self.headers["Accept"]:
+            page = [{"metadata": each["metadata"]} for each in page]
+        return self.reply(200, {"items": page, "metadata": {"continue": str(end)} if end < len(items) else {}})

@@ -1,0 +1,69 @@
+"""The exec endpoint: a real process behind a WebSocket that speaks v4.channel.k8s.io."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+import select
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from websocket import ABNF
+
+_WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+
+
+def _frame(channel: int, data: bytes) -> bytes:
+    return ABNF(1, 0, 0, 0, ABNF.OPCODE_BINARY, 0, bytes([channel]) + data).format()
+
+
+def _receive(stream: Any) -> bytes | None:
+    """Return the payload of the client's next frame, or None once it has gone."""
+    if len(header := stream.read(2)) < 2:
+        return None
+    length = header[1] & 0x7F
+    if length >= 126:
+        length = int.from_bytes(stream.read(2 if length == 126 else 8), "big")
+    return ABNF.mask(stream.read(4), stream.read(length))
+
+
+def _status(code: int) -> bytes:
+    cause = {"reason": "ExitCode", "message": str(code if code > 0 else 128 - code)}
+    failure = {"status": "Failure", "message": "command terminated", "details": {"causes": [cause]}}
+    return _frame(3, json.dumps(failure if code else {"status": "Success"}).encode())
+
+
+def serve(handler: Any, command: list[str], home: Path, processes: list[Any]) -> None:
+    accept = hashlib.sha1((handler.headers["Sec-WebSocket-Key"] + _WEBSOCKET_GUID).encode()).digest()
+    handler.send_response(101)
+    handler.send_header("Upgrade", "websocket")
+    handler.send_header("Connection", "Upgrade")
+    handler.send_header("Sec-WebSocket-Accept", base64.b64encode(accept).decode())
+    handler.send_header("Sec-WebSocket-Protocol", "v4.channel.k8s.io")
+    handler.end_headers()
+    client, pipe = handler.request, subprocess.PIPE
+    environment = {"HOME": str(home), "PATH": os.defpath}
+    # As on a node, a dropped connection closes the process's pipes and sends it no signal.
+    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as process:
+        processes.append(process)
+        channels = {process.stdout: 1, process.stderr: 2}
+        while channels:
+            for source in select.select([client, *channels], [], [])[0]:
+                if source is client:
+                    if (payload := _receive(handler.rfile)) is None:
+                        return
+                    if process.poll() is None:
+                        process.stdin.write(payload[1:])
+                elif data := source.read(1 << 15):
+                    # Several frames in one TLS record, cut anywhere, as a real server may send them.
+                    third = len(data) // 3
+                    parts = data[:third], data[third : 2 * third], data[2 * third :]
+                    client.sendall(b"".join(_frame(channels[source], part) for part in parts))
+                else:
+                    del channels[source]
+        client.sendall(_status(process.wait()))
+    while _receive(handler.rfile) is not None:  # Closing with a ping unread would reset the connection.
+        pass

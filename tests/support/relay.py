@@ -1,0 +1,73 @@
+"""A loopback TCP relay that breaks connections. TLS passes through, so a kubeconfig needs only another port."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import select
+import socket
+import socketserver
+import struct
+import threading
+import time
+from typing import Literal
+
+Fault = Literal["reset", "close", "stall"]
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Breaks each connection `seconds` after it opened, or after a random number of bytes within `size`."""
+
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(
+        self, port: int, fault: Fault | None = None, *, seconds: float = float("inf"), size: range | None = None
+    ) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.target, self.fault, self.seconds, self.size = ("127.0.0.1", port), fault, seconds, size
+        self.port: int = self.server_address[1]
+        self.down = False  # While set, every connection is reset at once.
+        self.connections = self.faults = 0
+        self.random = random.Random(0)
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self.down = True
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(socketserver.BaseRequestHandler):
+    server: Relay
+
+    def handle(self) -> None:
+        relay, client = self.server, self.request
+        relay.connections += 1
+        with contextlib.suppress(OSError), socket.create_connection(relay.target, timeout=30) as upstream:
+            for end in (client, upstream):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if not self._copy_until_fault(client, upstream):
+                return
+            relay.faults += 1
+            if relay.down or relay.fault == "reset":
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                client.close()
+                return
+            if relay.fault == "close":
+                client.shutdown(socket.SHUT_WR)
+            while client.recv(1 << 16):  # Closing with unread data would be a reset.
+                pass
+
+    def _copy_until_fault(self, client: socket.socket, upstream: socket.socket) -> bool:
+        relay = self.server
+        deadline = time.monotonic() + relay.seconds
+        room = relay.random.choice(relay.size) if relay.size else 1 << 62
+        while room and time.monotonic() < deadline and not relay.down:
+            for source in select.select([client, upstream], [], [], 0.05)[0]:
+                data = source.recv(1 << 16 if source is client else min(room, 1 << 16))
+                if not data:
+                    return False
+                (upstream if source is client else client).sendall(data)
+                room -= len(data) if source is upstream else 0
+        return True
