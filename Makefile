@@ -25,7 +25,7 @@ lint: install
 	$(BIN)/lint-imports
 
 e2e: install
-	e2e/with-cluster --skypilot $(BIN)/pytest e2e --timeout 600 --durations 10 $(ARGS)
+	e2e/with-cluster --skypilot e2e/suite $(ARGS)
 
 demo: install
 	@$(BIN)/python -m e2e.demo

@@ -15,11 +15,11 @@ from tests.support.processes import ROOT, eventually
 Json = dict[str, Any]
 
 
-def tool(*command: object, stdin: object = None, check: bool = True) -> bytes:
+def tool(*command: object, stdin: object = b"", check: bool = True) -> bytes:
     """Run kubectl or helm as the cluster's administrator."""
     done = subprocess.run(
         [str(word) for word in command],
-        input=b"" if stdin is None else json.dumps(stdin).encode(),
+        input=stdin if isinstance(stdin, bytes) else json.dumps(stdin).encode(),
         env={**os.environ, "KUBECONFIG": os.environ["E2E_KUBECONFIG"]},
         capture_output=True,
         timeout=300,

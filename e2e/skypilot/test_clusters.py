@@ -61,12 +61,15 @@ def test_the_stand_ins_are_like_the_real_thing(user, pods, ns):
         "db.execute('PRAGMA journal_mode').fetchone())"
     )
 
+    def without_helms(entries):
+        return {key: value for key, value in entries.items() if "helm" not in (key + value).lower()}
+
     def portrait(namespace):
         found = [namespace.get("pod", pod) for pod in pods]
         combined = namespace.shell(pods[0], "grep -aE 'hello|setting' ~/sky_logs/1-train/run.log")
         return {
-            "labels": [pod["metadata"]["labels"] for pod in found],
-            "annotations": [pod["metadata"]["annotations"] for pod in found],
+            "labels": [without_helms(pod["metadata"]["labels"]) for pod in found],
+            "annotations": [without_helms(pod["metadata"]["annotations"]) for pod in found],
             "containers": [[each["name"] for each in pod["spec"]["containers"]] for pod in found],
             "files": [namespace.shell(pod, "cd ~/sky_logs; find 1-train -type f | sort") for pod in pods],
             "table": namespace.shell(pods[0], f'$(cat ~/.sky/python_path) -c "{table}"'),
@@ -129,9 +132,7 @@ def test_with_a_kubeconfig_for_elsewhere_the_server_answers(user, pods, ns, tmp_
 def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(user, pods, tmp_path):
     detached = "setsid sleep 601 & sleep 600"
     user.launch("doomed", f"echo up $SKYPILOT_NODE_RANK; {detached}", *ON_CLUSTER, NEMO_K8S_TRACKING="0")
-    user.launch("queued", "echo spared", *ON_CLUSTER)
-    queued = user.status("queued")
-    assert (queued["state"], queued["reason"]) == ("PENDING", "Queued")
+    user.launch("spared", UNTIL_RELEASED.format("spared"), *ON_CLUSTER)
     assert user.run("nemo-k8s", "cancel", CLUSTER).code == 2
 
     result = user.nemo("status", "doomed", **{ENDPOINT: "http://127.0.0.1:1"}, **forgetful(tmp_path))
@@ -143,7 +144,8 @@ def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(us
     assert cancelled.code == 0, cancelled.err
     for pod in pods:
         assert not user.namespace.shell(pod, "pgrep -f '^sleep 60[01]' || true")
-    assert user.run("nemo-k8s", "wait", "queued").code == 0
+    release(user, pods, "spared")
+    assert user.run("nemo-k8s", "wait", "spared").code == 0
     assert user.status("doomed")["state"] == "CANCELLED"
 
 

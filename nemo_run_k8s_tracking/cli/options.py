@@ -21,7 +21,7 @@ Target = Annotated[
 ]
 JobId = Annotated[int | None, Option("--job", metavar="N", help="The job's id on the cluster; else its latest job.")]
 Task = Annotated[str | None, Option("--task", metavar="TASK", help="The experiment's task, by name or index.")]
-Output = Annotated[Format, Option("--output", "-o", help="The output format.")]
+Output = Annotated[Format, Option("--output", "-o", metavar="text|json", help="The output format.")]
 Namespace = Annotated[str | None, Option("--namespace", "-n", metavar="NAME", help="The namespace.")]
 Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context.")]
 Kubeconfig = Annotated[str | None, Option("--kubeconfig", metavar="FILE", help="The kubeconfig file.")]

@@ -102,9 +102,9 @@ class App:
 
 def _write(data: bytes) -> None:
     # In a notebook, or under Rich's live display, stdout is a stand-in that takes text.
-    if sys.stdout and sys.stdout is sys.__stdout__:
-        sys.stdout.flush()
-        sys.stdout.buffer.write(data)
+    if (real := sys.__stdout__) and sys.stdout is real:
+        real.flush()
+        real.buffer.write(data)
     else:
         sys.stdout.write(data.decode(errors="replace"))
     sys.stdout.flush()

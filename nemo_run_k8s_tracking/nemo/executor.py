@@ -36,8 +36,8 @@ def call_stock(stock: Stock, *arguments: Any) -> Any:
         return stock(*arguments)
 
 
-def is_managed(executor: Any) -> bool:
-    return not hasattr(executor, "cluster_name")
+def is_managed(cls: type) -> bool:
+    return any(each.__name__ == "SkypilotJobsExecutor" for each in cls.__mro__)
 
 
 def _app(cls: Any, app_id: str) -> apps.App:

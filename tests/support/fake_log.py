@@ -47,7 +47,7 @@ class FakeLog:
                 self.current.append((time.time_ns() if at is None else round(at * 1e6) * 1000, line))
 
     def serve(self, handler: Any, request: Any, stopped: threading.Event) -> None:
-        assert request.get("timestamps") == "true"
+        assert request.get("timestamps").lower() == "true"
         records = self.previous if request.get("previous") == "true" else self.current
         if records is None:
             handler.reply(400, {"message": "previous terminated container not found"})

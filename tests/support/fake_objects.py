@@ -81,9 +81,8 @@ class SkyCluster:
         self._folders: dict[int, str] = {}
         if table:
             with contextlib.closing(sqlite3.connect(self.database)) as database:
-                database.executescript(
-                    f"PRAGMA journal_mode=WAL; {(DATA / 'jobs.sql').read_text()} DELETE FROM jobs; DELETE FROM sqlite_sequence"
-                )
+                database.executescript(f"PRAGMA journal_mode=WAL; {(DATA / 'jobs.sql').read_text()}")
+                database.executescript("DELETE FROM jobs; DELETE FROM sqlite_sequence")
 
     def _add_pod(self, node: str, namespace: str, created: float | None) -> Json:
         pod = captured("head" if node == "head" else "worker")
@@ -106,11 +105,10 @@ class SkyCluster:
     def submit(self, name: str = "train", status: str = "RUNNING", **columns: object) -> int:
         job_id = len(self._folders) + 1
         self._folders[job_id] = f"sky_logs/{job_id}-{name}"
-        self.sql(
-            "INSERT INTO jobs (job_name, submitted_at, start_at, status, resources, pid, log_dir) VALUES (?, ?, ?, 'INIT', ?, 0, ?)",
-            *(name, time.time(), time.time(), f"{len(self.nodes)}x[CPU:0.3]", f"~/{self._folders[job_id]}"),
-        )
-        self.set(status, job_id, **columns)
+        times = {"submitted_at": time.time(), "start_at": time.time()}
+        place = {"resources": f"{len(self.nodes)}x[CPU:0.3]", "log_dir": f"~/{self._folders[job_id]}"}
+        self.sql("INSERT INTO jobs (job_name, status, pid) VALUES (?, 'INIT', 0)", name)
+        self.set(status, job_id, **(times | place | columns))
         return job_id
 
     def set(self, status: str, job_id: int = 1, **columns: object) -> None:

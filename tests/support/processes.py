@@ -25,6 +25,9 @@ class Result:
     raw: bytes
     err: str
 
+    def __repr__(self) -> str:
+        return f"exit {self.code}\n{self.out[-3000:].replace('─', '')}\n{self.err[-3000:]}"
+
     @property
     def out(self) -> str:
         return self.raw.decode(errors="replace")

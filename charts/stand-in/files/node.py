@@ -80,12 +80,12 @@ def main(rank: int, nodes: int, head: str, user_hash: str) -> None:
     (home / ".sky/python_path").write_text(sys.executable + "\n")
     if rank == 0:
         threading.Thread(target=run_drivers, args=(nodes, user_hash), daemon=True).start()
+    address = (head if rank else "127.0.0.1", PORT)
     while True:
-        with contextlib.suppress(OSError, ValueError):
-            with socket.create_connection((head if rank else "127.0.0.1", PORT), timeout=1) as driver:
-                driver.settimeout(None)
-                driver.sendall(b"%d\n" % rank)
-                run_step(driver, json.loads(driver.makefile().readline()))
+        with contextlib.suppress(OSError, ValueError), socket.create_connection(address, timeout=1) as driver:
+            driver.settimeout(None)
+            driver.sendall(b"%d\n" % rank)
+            run_step(driver, json.loads(driver.makefile().readline()))
         time.sleep(0.25)
 
 

@@ -88,8 +88,11 @@ class ContainerLog:
             if running:
                 self._stream()
             else:
+                before = self._pieces_seen
                 self._drain()
-                self._cursor.may_skip, self.done = True, last_run
+                # A proxy may wind up a cut cleanly, so the end is where another reading brings nothing new.
+                if self._pieces_seen == before:
+                    self._cursor.may_skip, self.done = True, last_run
             self._kubelet_errors = 0
         except (KubeletError, RejectedError):
             # The kubelet says these for a moment around a restart or a deletion, and for good once a log is removed.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from .log import ServerLog
 
 # Only the row's time tells a later launch from ours here, so the margin is less than a launch takes.
 _SLACK_SECONDS = 20.0
+_FRESH_SECONDS = 5.0
 
 
 class ClusterServer:
@@ -26,6 +28,7 @@ class ClusterServer:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._server = Server.at(subject.pin.endpoint)
+        self._latest: tuple[float, Row | None] = (0, None)
 
     def status(self) -> JobStatus:
         row, table = self._row()
@@ -39,19 +42,24 @@ class ClusterServer:
 
     def logs(self, request: LogRequest, emit: Emit) -> None:
         def fetch(follow: bool, is_late: Callable[[float], bool]) -> Iterator[bytes]:
-            job = {"cluster": self._subject.pin.cluster, "job_id": self._row()[0].job_id}  # checked again each time
+            job = {"cluster": self._subject.pin.cluster, "job_id": self._checked_row().job_id}
             try:
                 yield from self._server.stream("logs", is_late, follow=follow, **job)
             except ServerSaysError as error:
                 raise TransientError(str(error)) from None
 
-        ServerLog(fetch, self._row()[0].nodes, request, emit).run()
+        ServerLog(fetch, self._checked_row().nodes, request, emit).run()
 
     def cancel(self, keep_log: Callable[[], None]) -> None:
-        self._server.call("cancel", cluster=self._subject.pin.cluster, job_id=self._row()[0].job_id)
+        self._server.call("cancel", cluster=self._subject.pin.cluster, job_id=self._checked_row().job_id)
 
     def survivors(self) -> list[str]:
         raise CannotAskError("it cannot see a job's processes")
+
+    def _checked_row(self) -> Row:
+        """The name may have been launched again since the last reading, unless that was moments ago."""
+        read_at, row = self._latest
+        return row if row and time.monotonic() - read_at < _FRESH_SECONDS else self._row()[0]
 
     def _row(self) -> tuple[Row, list[Row]]:
         subject, server, pin = self._subject, self._server, self._subject.pin
@@ -74,6 +82,7 @@ class ClusterServer:
             raise self._absent(f"cluster {pin.cluster!r} on {server} {what}")
         rows.bind(row, table, subject)
         subject.learn(endpoint=server.address)
+        self._latest = time.monotonic(), row
         return row, table
 
     def _absent(self, message: str) -> NotFoundError:

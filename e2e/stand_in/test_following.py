@@ -1,0 +1,173 @@
+"""Both kinds of log under faults: 0 lost, 0 repeated, and an end of their own."""
+
+import contextlib
+import os
+import signal
+
+import pytest
+
+from nemo_run_k8s_tracking import find_job, pod_logs
+from tests.support.processes import Running, eventually, nemo_k8s, numbered
+from tests.support.relay import Relay
+
+from ..cluster import tool
+
+GATE = "while [ ! -e /tmp/{0} ]; do sleep 0.1; done"
+STEADY = (
+    "echo line 1; "
+    + GATE.format("go")
+    + "; for n in $(seq 2 1500); do echo line $n; [ $((n % 10)) = 0 ] && sleep 0.08; done; true"
+)
+FAULTS = {
+    "reset": {"fault": "reset", "seconds": 2},
+    "close": {"fault": "close", "seconds": 2},
+    "stall": {"fault": "stall", "seconds": 4},
+    "reset at any byte": {"fault": "reset", "size": range(1000, 40_000)},
+    "close at any byte": {"fault": "close", "size": range(1000, 40_000)},
+}
+
+
+@contextlib.contextmanager
+def followers(ns, kubeconfigs, script=STEADY):
+    """Yield a follower of each kind for each kubeconfig, once all have the first line and the writers are let go."""
+    ns.pod("plain", script)
+    head = ns.stand_in(script)
+    with contextlib.ExitStack() as stack:
+        started = {
+            (name, kind[0]): stack.enter_context(
+                Running("nemo-k8s", *kind, "-f", "--kubeconfig", file, env={"NEMO_K8S_HOME": f"{file}.record"})
+            )
+            for name, file in kubeconfigs.items()
+            for kind in (("logs", "train"), ("pod-logs", "plain"))
+        }
+        for follower in started.values():
+            follower.expect("line 1\n")
+        for pod in ("plain", head):
+            ns.shell(pod, "touch /tmp/go")
+        yield started
+
+
+def assert_whole(started, expected):
+    for name, follower in started.items():
+        result = follower.finish(240)
+        assert (result.code, result.raw == expected, "gap" in result.err) == (0, True, False), (
+            name,
+            len(result.raw),
+            result.err,
+        )
+
+
+def test_resets_closes_and_stalls(ns):
+    with contextlib.ExitStack() as stack:
+        relays = {name: stack.enter_context(Relay(ns.port, **how)) for name, how in FAULTS.items()}
+        with followers(ns, {name: ns.write_kubeconfig(port=relay.port) for name, relay in relays.items()}) as started:
+            assert_whole(started, numbered(1500))
+    assert min(relay.faults for relay in relays.values()) >= 2
+
+
+def test_a_token_that_stops_working(ns):
+    ns.account("reader", level="full")
+    token = ns.folder / "token"
+
+    def replace_token():
+        """A token that is bound to a secret dies with it; none may expire in less than ten minutes."""
+        ns.kubectl("delete", "secret", "anchor", "--ignore-not-found")
+        ns.kubectl("create", "secret", "generic", "anchor")
+        token.write_bytes(
+            ns.kubectl("create", "token", "reader", "--bound-object-kind=Secret", "--bound-object-name=anchor")
+        )
+
+    replace_token()
+    runs = ns.folder / "runs"
+    login = f'echo >>{runs}; printf \'{{"status": {{"token": "%s"}}}}\' $(cat {token})'
+    script = STEADY + "; " + GATE.format("end")
+    with Relay(ns.port, "reset", seconds=2) as relay:
+        file = ns.write_kubeconfig(user={"exec": {"command": "sh", "args": ["-c", login]}}, port=relay.port)
+        with followers(ns, {"plugin": file}, script) as started:
+            replace_token()
+            eventually(lambda: len(runs.read_text()) >= 4)
+            for pod in ("plain", "train-1a2b3c4d-head"):
+                ns.shell(pod, "touch /tmp/end")
+            assert_whole(started, numbered(1500))
+
+
+@pytest.mark.owns_cluster
+@pytest.mark.alone
+def test_an_api_server_restart(ns):
+    with followers(ns, {"direct": ns.kubeconfig}) as started:
+        tool("docker", "exec", os.environ["E2E_NODE"], "pkill", "-KILL", "kube-apiserver")
+        assert_whole(started, numbered(1500))
+    eventually(lambda: tool("kubectl", "get", "--raw", "/readyz", check=False) == b"ok", 120)
+
+
+def test_a_container_that_restarts(ns):
+    script = 'echo x >>/dev/shm/runs; run=$(wc -l </dev/shm/runs); seq -f "run $run %.0f" 500; sleep 2; [ $run = 3 ]'
+    ns.pod("flaky", script, restartPolicy="OnFailure")
+    result = nemo_k8s("pod-logs", "-f", "flaky")
+    assert (result.code, result.raw) == (0, b"".join(numbered(500, f"run {run}") for run in (1, 2, 3)))
+    assert (result.err.count("restarted"), "gap" in result.err) == (2, False)
+
+
+def test_rotation_while_connected_loses_nothing_and_while_away_is_a_gap(ns):
+    pad = "x" * 200
+    writer = f"import time\nfor n in range(1, 120001):\n print('{pad}', n, flush=True)\n n % 1000 or time.sleep(0.25)"
+    ns.pod("busy", f'echo first; {GATE.format("go")}; python3 -c "{writer}"; sleep 12; echo last')
+    with Relay(ns.port) as relay:
+        away = pod_logs("busy", follow=True, kubeconfig=ns.write_kubeconfig(port=relay.port))
+        with Running("nemo-k8s", "pod-logs", "-f", "busy") as connected:
+            connected.expect("first")
+            assert next(away).text == "first"
+            relay.down = True
+            ns.shell("busy", "touch /tmp/go")
+            result = connected.finish(200)
+        relay.down = False
+        recovered = [line.text for line in away]
+    assert result.raw == b"first\n" + numbered(120_000, pad) + b"last\n", result.err
+    assert (recovered[-1], len(recovered) < 120_000) == ("last", True)
+    assert ["rotated" in gap.message for gap in away.gaps] == [True]
+
+
+def test_a_jobs_next_pod_and_a_later_container_are_picked_up(ns):
+    spec = {"backoffLimit": 1, "template": {"spec": ns.pod_spec("echo $HOSTNAME; sleep 6; exit 1")}}
+    ns.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "retry"}, "spec": spec})
+    ns.pod("host", "echo host; " + GATE.format("go"))
+    with (
+        Running("nemo-k8s", "pod-logs", "-f", "job/retry") as job,
+        Running("nemo-k8s", "pod-logs", "-f", "host", "--all-containers") as pod,
+    ):
+        pod.expect("host\n")
+        ns.kubectl("debug", "host", "--image", ns.image, "--profile=general", "--", "echo", "visitor")
+        pod.expect("visitor\n")
+        ns.shell("host", "touch /tmp/go")
+        assert pod.finish().out == "host\nvisitor\n"
+        attempts = job.finish().out.split()
+    assert sorted(attempts) == sorted(each["metadata"]["name"] for each in ns.get("pods", "-l", "job-name")["items"])
+    assert len(attempts) == 2
+
+
+def test_a_burst_before_a_crash_every_time(ns):
+    ns.stand_in(jobs=[{"name": "burst", "run": "sleep 2; seq -f 'line %.0f' 300000; echo crash; exit 1"}] * 3)
+    for follower in [Running("nemo-k8s", "logs", "-f", "train", "--job", job) for job in (1, 2, 3)]:
+        result = follower.finish()
+        assert (result.code, result.raw == numbered(300_000) + b"crash\n") == (100, True)
+
+
+@pytest.mark.parametrize("how", ["Ctrl-C", "killed", "abandoned"])
+def test_nothing_is_left_in_the_pod(ns, how):
+    head = ns.stand_in("echo up; sleep 600")
+
+    def probes():
+        return ns.shell(head, "grep -la 'sys[.]stdin' /proc/[0-9]*/cmdline || true").split()
+
+    if how == "abandoned":
+        stream = find_job("train").logs(follow=True)
+        next(stream)
+        assert probes()
+        del stream
+    else:
+        with Running("nemo-k8s", "logs", "-f", "train") as follower:
+            follower.expect("up\n")
+            assert probes()
+            follower.process.send_signal(signal.SIGINT if how == "Ctrl-C" else signal.SIGKILL)
+            assert "Traceback" not in follower.finish().err
+    eventually(lambda: not probes(), 10)

@@ -1,0 +1,186 @@
+"""Each way to wait or to die, caused on the real cluster."""
+
+import json
+import time
+
+import pytest
+
+from nemo_run_k8s_tracking import State, WaitTimeoutError, find_job, list_jobs
+from tests.support.processes import Running, eventually, nemo_k8s
+
+from ..cluster import tool
+
+UNTIL_RELEASED = "echo up $SKYPILOT_NODE_RANK; while [ ! -e /tmp/go ]; do sleep 0.1; done"
+MISSING_SECRET = {
+    "podSpec": {"volumes": [{"name": "stand-in", "secret": {"secretName": "absent"}}]},
+    "command": "sleep 600",
+}
+MISSING_CLAIM = {"podSpec": {"volumes": [{"name": "stand-in", "persistentVolumeClaim": {"claimName": "absent"}}]}}
+
+
+def asking_for(resource, amount):
+    return {"container": {"resources": {"limits": {resource: amount}}}}
+
+
+def running_job(ns, run=UNTIL_RELEASED, **values):
+    head = ns.stand_in(run, **values)
+    job = find_job("train", 1)
+    eventually(lambda: job.status().state is State.RUNNING)
+    return head, job
+
+
+@pytest.mark.parametrize(
+    ("values", "state", "words"),
+    [
+        pytest.param(asking_for("cpu", "9000"), State.PENDING, "Insufficient cpu", id="too-little-cpu"),
+        pytest.param(asking_for("memory", "9000Gi"), State.PENDING, "Insufficient memory", id="too-little-memory"),
+        pytest.param(
+            asking_for("nvidia.com/gpu", "64"), State.PENDING, "Insufficient nvidia.com/gpu", id="too-little-gpu"
+        ),
+        pytest.param(MISSING_CLAIM, State.PENDING, 'persistentvolumeclaim "absent"', id="claim"),
+        pytest.param(MISSING_SECRET, State.STARTING, 'secret "absent" not found', id="mount"),
+        pytest.param(
+            {"podSpec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}}, State.PENDING, "quota", id="kueue"
+        ),
+        pytest.param(
+            {"image": "absent:1", "container": {"imagePullPolicy": "Never"}}, State.STARTING, "image's name", id="image"
+        ),
+    ],
+)
+def test_why_it_waits(ns, values, state, words):
+    ns.stand_in(wait=False, **values)
+    job = find_job("train")
+    eventually(lambda: words in job.status().message)
+    assert (job.status().state, list(job.logs())) == (state, [])
+    assert [each.state for each in list_jobs()] == [state]
+
+
+def test_from_queued_to_each_end_while_the_pods_stay_running(ns):
+    jobs = [
+        {"name": "first", "run": UNTIL_RELEASED},
+        {"name": "bad-setup", "setup": "echo no such package; exit 7", "run": "true"},
+        {"name": "bad-rank", "run": "[ $SKYPILOT_NODE_RANK = 0 ] && sleep 600; echo ValueError: nan; exit 3"},
+    ]
+    head, first = running_job(ns, jobs=jobs, nodes=2)
+    assert "queued behind job 1" in find_job("train", 2).status().message
+    for pod in (head, head.replace("head", "worker1")):
+        ns.shell(pod, "touch /tmp/go")
+    ends = [job.wait(60) for job in (first, find_job("train", 2), find_job("train", 3))]
+    assert [(end.state, end.reason, end.exit_code, end.confirmed) for end in ends] == [
+        (State.SUCCEEDED, None, 0, True),
+        (State.FAILED, "SetupFailed", 7, True),
+        (State.FAILED, "NonZeroExit", 3, True),
+    ]
+    screen = nemo_k8s("status", "train").out
+    assert ("ValueError: nan" in screen, "sky down train" in screen) == (True, True)
+    assert [pod.phase for pod in ends[2].pods] == ["Running", "Running"]
+
+
+def test_a_killed_driver(ns):
+    head, job = running_job(ns)
+    query = "import sqlite3; print(sqlite3.connect('/root/.sky/jobs.db').execute('SELECT pid FROM jobs').fetchone()[0])"
+    ns.shell(head, f'kill -9 -- -$(python3 -c "{query}")')
+    end = job.wait(60)
+    assert (end.state, end.reason, end.confirmed) == (State.FAILED, "DriverDied", False)
+    assert job.cancel(wait=True).state is State.CANCELLED
+
+
+def test_a_worker_that_is_deleted_under_a_follower(ns):
+    head, _ = running_job(ns, nodes=2)
+    with Running("nemo-k8s", "logs", "-f", "train") as follower:
+        follower.expect("(worker1) up 1")
+        ns.kubectl("delete", "pod", head.replace("head", "worker1"))
+        result = follower.finish()
+    assert (result.code, sorted(result.out.splitlines())) == (100, ["(head) up 0", "(worker1) up 1"])
+    assert ("FAILED, unconfirmed" in result.err, "gap: the pod of rank 1" in result.err) == (True, True)
+
+
+def test_oom(ns):
+    head = ns.stand_in(
+        wait=False, command="echo allocating; exec python3 -c 'b\"x\" * 2**30'", **asking_for("memory", "32Mi")
+    )
+    ns.await_phase(head, "Failed")
+    job = find_job("train")
+    end = job.wait(60)
+    assert (end.state, end.reason, end.exit_code, head in end.message) == (State.FAILED, "OOMKilled", 137, True)
+    assert [line.text for line in job.logs(follow=True)] == ["allocating"]
+
+
+@pytest.mark.parametrize("cause", ["evicted", "preempted"])
+def test_a_disruption_is_named_and_remembered(ns, cause):
+    port = {"ports": [{"containerPort": 1, "hostPort": 20000 + int(ns.name[-3:], 16)}]}  # Only one pod can have it.
+    head, _ = running_job(ns, container=port, podSpec={"terminationGracePeriodSeconds": 8})
+    job = find_job("exp___train___train___1")
+    if cause == "evicted":
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": head}}
+        ns.kubectl("create", "--raw", f"/api/v1/namespaces/{ns.name}/pods/{head}/eviction", "-f", "-", stdin=eviction)
+    else:
+        node = {"nodeSelector": {"kubernetes.io/hostname": ns.get("pod", head)["spec"]["nodeName"]}}
+        ns.pod(
+            "urgent",
+            "",
+            containers=[ns.container("sleep 600") | port],
+            priorityClassName="system-cluster-critical",
+            **node,
+        )
+    end = job.wait(60)
+    assert (end.state, end.reason.lower(), head in end.message) == (State.FAILED, cause, True)
+    ns.kubectl("wait", "--for=delete", f"pod/{head}", "--timeout=60s")
+    assert find_job("exp___train___train___1").status().message == end.message
+
+
+@pytest.mark.owns_cluster
+def test_a_tainted_node_and_a_lost_one(ns):
+    taint = {"key": "reserved", "effect": "NoExecute"}
+    labels = {"pool": ns.name}
+    ns.create(
+        {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": ns.name, "labels": labels},
+            "spec": {"taints": [taint]},
+        }
+    )
+    try:
+        ns.stand_in(name="tainted", wait=False, podSpec={"nodeSelector": labels})
+        eventually(lambda: "untolerated taint" in find_job("tainted").status().message)
+        ns.stand_in(name="lost", wait=False, podSpec={"nodeName": ns.name})
+        end = find_job("lost").wait(60)
+        assert (end.state, end.reason) == (State.FAILED, "NodeLost")
+    finally:
+        tool("kubectl", "delete", "node", ns.name)
+
+
+def test_cancel_with_wait_names_a_process_that_survives(ns):
+    head, job = running_job(ns, "setsid sleep 601 >/dev/null 2>&1 & echo $! >/tmp/pid; echo up; sleep 600")
+    eventually(lambda: list(job.logs()))
+    with pytest.raises(WaitTimeoutError, match=rf"remains: sleep \(pid \d+\) in pod {head}$"):
+        job.cancel(wait=True, timeout=3)
+    ns.shell(head, "kill $(cat /tmp/pid)")
+    assert job.cancel(wait=True).state is State.CANCELLED
+
+
+def test_the_same_name_launched_again_is_another_job(ns):
+    head, job = running_job(ns)
+    manifest = ns.get("pod", head)
+    ns.kubectl("delete", "pod", head)
+    time.sleep(1)
+    ns.create({**manifest, "metadata": {key: manifest["metadata"][key] for key in ("name", "labels", "annotations")}})
+    eventually(lambda: find_job("train").status().state is State.RUNNING)
+    assert (job.wait(60).state, job.status().reason) == (State.UNKNOWN, "Gone")
+
+
+@pytest.mark.parametrize(("code", "exit_code"), [(0, 0), (3, 100)])
+def test_with_no_job_table_the_pods_phase_and_container_log_answer(ns, code, exit_code):
+    ns.stand_in(wait=False, command=f"echo one; sleep 6; echo two; exit {code}")
+    result = nemo_k8s("logs", "-f", "train")
+    assert (result.code, result.out) == (exit_code, "one\ntwo\n")
+    assert (result.err.count("no SkyPilot job table"), "unconfirmed" in result.err) == (1, True)
+
+
+def test_ls_across_namespaces(ns):
+    running_job(ns)
+    listed = json.loads(nemo_k8s("ls", "-A", "-o", "json", "-n", "default").out)
+    assert [(job["cluster"], job["user"], job["state"]) for job in listed if job["namespace"] == ns.name] == [
+        ("train", "alice", "RUNNING")
+    ]

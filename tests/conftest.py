@@ -1,0 +1,45 @@
+import hypothesis
+import pytest
+
+from .support.fake_api import FakeApi
+from .support.fake_objects import PlainPod, SkyCluster
+from .support.fixtures import home as home
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=150,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def api(tmp_path, home, monkeypatch):
+    """The fake API server, as the current context."""
+    with FakeApi(tmp_path / "api") as server:
+        monkeypatch.setenv("KUBECONFIG", str(server.write_kubeconfig()))
+        yield server
+
+
+@pytest.fixture
+def sky(api):
+    """The cluster `train`, whose job 1 is running."""
+    cluster = SkyCluster(api)
+    cluster.submit()
+    return cluster
+
+
+@pytest.fixture
+def pod(api):
+    """The running pod `web`."""
+    return PlainPod(api)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """For faults that do not pass: the same policy, with less time."""
+    monkeypatch.setattr("nemo_run_k8s_tracking.kube.retry.PLAIN", 0.3)
+    monkeypatch.setattr("nemo_run_k8s_tracking.kube.retry.BRIEF", 0.3)

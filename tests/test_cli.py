@@ -1,0 +1,103 @@
+import json
+import signal
+import sys
+
+import pytest
+
+from .cli_reference import reference
+from .support.fake_api import Refusal
+from .support.fake_objects import SkyCluster
+from .support.processes import ROOT, Running, nemo_k8s, numbered, run
+
+
+def test_status_as_json_has_the_promised_keys(sky):
+    status = nemo_k8s("status", "train", "-o", "json", "--context", "fake", "-n", "ml").json()
+    promised = {"state": "RUNNING", "confirmed": True, "source": "kubernetes", "reason": None, "exit_code": None}
+    assert status.items() >= (promised | {"cluster": "train", "job_id": 1, "namespace": "ml"}).items()
+    assert status["message"]
+    assert status["pods"][0].keys() >= {"name", "phase", "containers"}
+    assert nemo_k8s("ls", "-A", "-o", "json").json() == [status]
+
+
+@pytest.mark.parametrize(("end", "code"), [("SUCCEEDED", 0), ("FAILED", 100), ("CANCELLED", 103)])
+def test_exit_codes_of_an_end(sky, end, code):
+    sky.write(b"only this\n")
+    sky.set(end)
+    waited, followed = nemo_k8s("wait", "train"), nemo_k8s("logs", "-f", "train")
+    assert (waited.code, waited.raw, followed.code, followed.raw) == (code, b"", code, b"only this\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        (("wait", "train", "--timeout", "0.2s"), 101),
+        (("status", "nope"), 102),
+        (("logs", "train", "--tail", "x"), 2),
+        (("status", "train", "--job", "0"), 2),
+        (("ls", "--context", "nope"), 1),
+    ],
+)
+def test_exit_codes_of_errors(sky, arguments, code):
+    result = nemo_k8s(*arguments)
+    assert (result.code, result.raw, bool(result.err)) == (code, b"", True)
+
+
+def test_a_failure_shows_the_last_lines_and_text_from_the_cluster_stays_text(api):
+    cluster = SkyCluster(api)
+    cluster.head["metadata"]["annotations"]["skypilot-user"] = "[red]eve\x1b]0;owned\x07"
+    cluster.submit("[bold]x[/nope]", "FAILED", exit_codes="3")
+    cluster.write(numbered(50) + b"\x1b[2JValueError: \x1b]0;owned\x07nan\n")
+    status, listing = nemo_k8s("status", "train").out, nemo_k8s("ls").out
+    assert status.startswith("FAILED (exit code 3)\n")
+    assert ("[bold]x[/nope]" in status, "line 50" in status, "line 40" in status) == (True, True, False)
+    assert "[red]eve" in listing
+    assert "\x1b" not in status + listing
+
+
+def test_ls_marks_idle_gpus_and_has_a_row_for_pods_that_cannot_be_asked(api, sky):
+    sky.set("FAILED")
+    sky.head["spec"]["containers"][0]["resources"]["limits"] = {"nvidia.com/gpu": "8"}
+    SkyCluster(api, "private").submit()
+    api.refusals.append(Refusal(403, "private-1a2b3c4d-head/exec"))
+    private, train = (row.split() for row in nemo_k8s("ls").out.splitlines()[1:])
+    assert (private[0], private[-1]) == ("private", "RUNNING?")
+    assert (train[0], train[4:6], train[-1]) == ("train", ["8", "idle"], "FAILED")
+
+
+@pytest.mark.parametrize("command", [("logs", "-f", "train"), ("pod-logs", "-f", "web")])
+def test_ctrl_c_and_a_closed_pipe_stop_a_quiet_follower_without_a_word(sky, pod, command):
+    sky.write(b"1\n")
+    pod.log.write(b"1\n")
+    with Running("nemo-k8s", *command) as follower:
+        follower.expect("1\n")
+        follower.process.send_signal(signal.SIGINT)
+        interrupted = follower.finish(10)
+    piped = run("sh", "-c", '"$0" -m nemo_run_k8s_tracking.cli "$@" | head -1', sys.executable, *command, timeout=20)
+    assert (interrupted.code, piped.raw) == (130, b"1\n")
+    assert all("using job 1" in line for line in (interrupted.err + piped.err).splitlines())
+
+
+def test_pod_logs_as_json_lines(pod):
+    pod.log.write(b"caf\xe9\nrest", at=1_700_000_000.5)
+    entries = [
+        json.loads(line) for line in nemo_k8s("pod-logs", "web", "app", "-o", "json", "--prefix").raw.splitlines()
+    ]
+    common = {"pod": "web", "container": "app", "timestamp": "2023-11-14T22:13:20.500000Z"}
+    assert entries == [common | {"text": "caf\ufffd", "partial": False}, common | {"text": "rest", "partial": True}]
+
+
+def test_doctor_names_the_missing_permission_and_fails_only_for_a_vital_one(api):
+    api.refusals.append(Refusal(403, "/exec"))
+    mild = nemo_k8s("doctor", env={"NEMO_K8S_TRACKING": "0"})
+    assert (mild.code, "ask for get and create in ml" in mild.out) == (0, True)
+    api.refusals.append(Refusal(403, "/pods"))
+    assert nemo_k8s("doctor", env={"NEMO_K8S_TRACKING": "0"}).code == 1
+
+
+def test_a_status_imports_neither_nemo_run_nor_skypilot(sky):
+    program = "import sys, nemo_run_k8s_tracking as t; t.find_job('train'); print({'sky', 'nemo_run'} & {*sys.modules})"
+    assert run("python", "-c", program).out == "set()\n"
+
+
+def test_the_reference_has_not_drifted():
+    assert (ROOT / "docs/cli.md").read_text() == reference(), "run `make docs`"

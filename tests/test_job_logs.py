@@ -1,0 +1,136 @@
+"""A job's log files, through the real probe."""
+
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nemo_run_k8s_tracking import UsageError, find_job, lines
+from nemo_run_k8s_tracking.sources.skypilot.in_pod import probe
+
+from .support.fake_objects import DATA, SkyCluster
+from .support.processes import eventually, numbered
+from .support.relay import Relay
+
+
+def raw(stream):
+    return b"".join(line.raw for line in stream)
+
+
+@pytest.fixture
+def two(api):
+    cluster = SkyCluster(api, nodes=2)
+    cluster.submit()
+    for node in (0, 1):
+        cluster.write(b"setup %d\n" % node, node, name="tasks/setup.log")
+        cluster.write(numbered(2, f"rank {node}"), node)
+    return cluster
+
+
+def test_only_that_jobs_lines_come_and_bytes_are_bytes(sky):
+    log = b"\n\nsame\nsame\n\xff\x00\r\n" + b"x" * (3 * lines.LONGEST_LINE) + b"\nno newline"
+    sky.submit("other")
+    sky.write(b"another job\n", job_id=2)
+    sky.write(log)
+    found = list(find_job("train", 1).logs())
+    assert raw(found) == log
+    assert max(len(line.raw) for line in found) < 2 * lines.LONGEST_LINE
+
+
+def test_nodes_are_read_one_after_another_setup_first(two):
+    assert [(line.node, line.text) for line in find_job("train").logs()] == [
+        (node, text)
+        for rank, node in enumerate(two.nodes)
+        for text in (f"setup {rank}", f"rank {rank} 1", f"rank {rank} 2")
+    ]
+
+
+def test_tail_counts_for_each_node_and_reaches_into_setup(two):
+    job = find_job("train")
+    assert [line.text for line in job.logs(tail=1)] == ["rank 0 2", "rank 1 2"]
+    assert [line.text for line in job.logs(tail=3, node=1)] == ["setup 1", "rank 1 1", "rank 1 2"]
+    assert list(job.logs(tail=0)) == []
+
+
+@given(st.lists(st.sampled_from([b"\n", b"ab", b"\r"])).map(b"".join), st.integers(0, 6))
+def test_the_start_of_the_last_lines(tmp_path, monkeypatch, data, count):
+    monkeypatch.setattr(probe, "BLOCK", 3)
+    (tmp_path / "log").write_bytes(data)
+    start, short = probe.start_of_last_lines(str(tmp_path / "log"), count)
+    every = lines.split(data)
+    assert (data[start:], short) == (b"".join(every[max(0, len(every) - count) :]), max(0, count - len(every)))
+
+
+def test_a_rank_is_found_by_its_file_and_not_by_its_pods_name(api):
+    cluster = SkyCluster(api, nodes=3)
+    cluster.submit()
+    cluster.write(b"I am rank 1\n", 2, name="tasks/1-worker1.log")
+    cluster.write(b"I am rank 2\n", 1, name="tasks/2-worker2.log")
+    assert raw(find_job("train").logs(node=1)) == b"I am rank 1\n"
+    with pytest.raises(UsageError, match="--node takes 0 to 2"):
+        list(find_job("train").logs(node=3))
+
+
+def test_a_follower_waits_for_the_start_shows_progress_live_and_drains_after_the_end(api):
+    cluster = SkyCluster(api)
+    cluster.submit(status="PENDING")
+    stream = find_job("train").logs(follow=True)
+    threading.Timer(0.5, cluster.write, (b"\r10%",)).start()
+    assert next(stream).raw == b"\r10%"
+    cluster.write(b"\n" + numbered(300_000) + b"crash")
+    cluster.set("FAILED")
+    assert raw(stream) == b"\n" + numbered(300_000) + b"crash"
+
+
+@pytest.mark.parametrize("fault", ["reset", "close"])
+def test_through_a_relay_that_breaks_at_any_byte(api, sky, fault):
+    sky.write(numbered(40_000))
+    with Relay(api.port, fault, size=range(9000, 150_000)) as relay:
+        job = find_job("train", kubeconfig=api.write_kubeconfig("relayed", server=f"https://127.0.0.1:{relay.port}"))
+        stream = job.logs(follow=True, tail=39_000)
+        first = next(stream).raw
+        sky.set("SUCCEEDED")
+        assert first + raw(stream) == numbered(40_000)[len(numbered(1000)) :]
+    assert (relay.faults >= 3, stream.gaps) == (True, [])
+
+
+def test_the_combined_log_stands_in_for_a_node_that_is_gone(two, capsys):
+    two.file(name="run.log").write_bytes((DATA / "run.log").read_bytes())
+    two.set("FAILED", exit_codes="137,3")
+    two.delete(1)
+    stream = find_job("train").logs()
+    assert [line.text for line in stream if line.node == "worker1"][-3:] == ["hello 1", "a\rb\rerr", "nonl"]
+    assert "rank 1" in stream.gaps[0].message
+
+
+def test_the_drivers_verdict_goes_to_stderr(two, capsys):
+    two.file(name="run.log").write_bytes((DATA / "run.log").read_bytes())
+    two.set("FAILED", exit_codes="137,3")
+    assert b"ERROR" not in raw(find_job("train", 1).logs())
+    (said,) = capsys.readouterr().err.splitlines()
+    assert said.startswith("nemo-k8s: SkyPilot: ERROR: Job 1 failed with return code list: [137, 3]")
+
+
+def test_a_follower_whose_pods_go_ends_with_a_gap(sky):
+    sky.write(b"1\n")
+    stream = find_job("train").logs(follow=True)
+    next(stream)
+    sky.delete()
+    assert (list(stream), "the end is lost" in stream.gaps[0].message) == ([], True)
+
+
+def test_an_abandoned_follower_leaves_no_thread_and_no_process_in_the_pod(api, two):
+    stream = find_job("train").logs(follow=True)
+    next(stream)
+    del stream
+    eventually(lambda: not [thread for thread in threading.enumerate() if thread.name == "nemo-k8s"], 3)
+    eventually(lambda: all(process.poll() is not None for process in api.processes), 5)
+
+
+def test_a_hostile_job_name_stays_text(api, tmp_path):
+    cluster = SkyCluster(api)
+    cluster.submit("$(touch pwned) '\"* ü")
+    cluster.write(b"fine\n")
+    assert raw(find_job("train").logs()) == b"fine\n"
+    assert not list(tmp_path.rglob("pwned"))

@@ -1,0 +1,153 @@
+"""Status, wait and cancel, through the real probe."""
+
+import contextlib
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nemo_run_k8s_tracking import CannotAskError, State, WaitTimeoutError, find_job, list_jobs
+from nemo_run_k8s_tracking.sources.skypilot.in_pod import probe
+
+from .support.fake_api import Refusal
+from .support.fake_objects import SkyCluster
+from .support.processes import eventually
+
+
+def test_a_wait_ends_with_the_job_and_uses_one_exec_meanwhile(api, sky):
+    job = find_job("train")
+    with pytest.raises(WaitTimeoutError, match="it was last RUNNING") as caught:
+        job.wait(timeout=2)
+    assert caught.value.status.state is State.RUNNING
+    assert len(api.asked("/exec")) <= 3
+    threading.Timer(0.5, sky.set, ("FAILED",), {"exit_codes": "3"}).start()
+    end = job.wait()
+    assert (end.state, end.exit_code, end.confirmed, end.pods[0].phase) == (State.FAILED, 3, True, "Running")
+    eventually(lambda: all(process.poll() is not None for process in api.processes), 5)
+
+
+def test_a_wait_outlasts_an_outage_and_warns_once(api, sky, impatient, capsys):
+    job = find_job("train", 1)
+    api.refusals.append(outage := Refusal(503))
+    sky.set("SUCCEEDED")
+    threading.Timer(2, setattr, (outage, "times", 0)).start()
+    assert job.wait().state is State.SUCCEEDED
+    assert capsys.readouterr().err.count("UNKNOWN for now") == 1
+
+
+def test_a_wait_does_not_hang_on_a_lasting_refusal(api, sky):
+    job = find_job("train")
+    api.refusals.append(Refusal(401))
+    with pytest.raises(CannotAskError, match="401"):
+        job.wait()
+
+
+def test_a_wait_ends_when_the_pods_are_gone(sky):
+    job = find_job("train")
+    threading.Timer(0.5, sky.delete).start()
+    end = job.wait()
+    assert (end.state, end.finished) == (State.UNKNOWN, True)
+    assert "gone, outcome not seen" in end.message
+
+
+def test_a_dead_driver_ends_the_wait_and_cancel_still_reaches_the_job(sky):
+    sky.set("RUNNING", pid=2**30)
+    job = find_job("train")
+    end = job.wait()
+    assert (end.state, end.confirmed, end.reason) == (State.FAILED, False, "DriverDied")
+    sky.set("RUNNING", pid=0)
+    assert job.cancel().state is State.CANCELLED
+
+
+def test_a_driver_that_ends_well_between_two_looks_is_not_dead(sky, monkeypatch):
+    sky.set("RUNNING", pid=5)
+    monkeypatch.setenv("SKY_RUNTIME_DIR", str(sky.database.parents[1]))
+    monkeypatch.setattr(probe, "is_driver", lambda *_: sky.set("SUCCEEDED"))
+    assert probe.snapshot({})["rows"][0]["status"] == "SUCCEEDED"
+
+
+def test_the_probe_knows_a_jobs_processes_by_their_environment(tmp_path, monkeypatch, capfd):
+    processes = {
+        "7": ("bash\0-c\0echo SKYPILOT_JOB_ID <1>", ""),
+        "8": ("python\0--key=secret", "A=b\0SKYPILOT_INTERNAL_JOB_ID=1\0"),
+        "9": ("python", "SKYPILOT_INTERNAL_JOB_ID=11\0SKYPILOT_TASK_ID=sky-1_train_11\0"),
+    }
+    for pid, (command, environment) in processes.items():
+        (tmp_path / pid).mkdir()
+        for name, text in {"cmdline": command, "environ": environment, "comm": command.split("\0")[0]}.items():
+            (tmp_path / pid / name).write_text(text)
+    monkeypatch.setattr(probe, "PROC", str(tmp_path))
+    probe.survivors({"job_id": 1})
+    out = capfd.readouterr().out
+    assert ("bash (pid 7)" in out, "python (pid 8)" in out, "pid 9" in out, "secret" in out) == (
+        True,
+        True,
+        False,
+        False,
+    )
+
+
+def test_without_exec_the_state_is_inferred_with_one_warning_that_names_the_permission(api, sky, capsys):
+    api.refusals.append(Refusal(403, "/exec"))
+    api.logs["train-1a2b3c4d-head", "ray-node"].write(b"from the container\n")
+    job = find_job("train")
+    status = job.status()
+    assert (status.state, status.confirmed, status.reason) == (State.RUNNING, False, "PodsRunning")
+    assert [line.text for line in job.logs()] == ["from the container"]
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "get and create on pods/exec" in warning
+    with pytest.raises(CannotAskError, match="pods/exec"):
+        job.cancel()
+
+
+def test_a_passing_exec_fault_is_not_taken_for_a_missing_table(api, sky, impatient):
+    api.refusals.append(Refusal(500, "/exec", message="error dialing backend"))
+    with pytest.raises(CannotAskError, match="error dialing backend"):
+        find_job("train")
+
+
+def test_provisioning_then_no_job_then_a_job(api):
+    cluster = SkyCluster(api)
+    cluster.database.rename(hidden := cluster.database.with_name("later"))
+    job = find_job("train")
+    assert job.status().reason == "Provisioning"
+    hidden.rename(cluster.database)
+    assert job.status().reason == "NoJobYet"
+    cluster.submit(status="PENDING")
+    assert (job.status().state, job.status().job_id) == (State.PENDING, 1)
+
+
+def test_a_table_that_lacks_columns(api):
+    cluster = SkyCluster(api, table=False)
+    cluster.sql("CREATE TABLE jobs AS SELECT 1 AS job_id, 'FAILED' AS status")
+    status = find_job("train").status()
+    assert (status.state, status.confirmed, status.exit_code) == (State.FAILED, True, None)
+    assert "no submission time" in status.notes[0]
+
+
+@pytest.mark.parametrize("trouble", ["locked", "not a database"])
+def test_a_table_that_cannot_be_read_leaves_the_pods_and_the_log_files(sky, capsys, trouble):
+    sky.write(b"still here\n")
+    with contextlib.closing(sqlite3.connect(sky.database)) as holder:
+        if trouble == "locked":
+            holder.executescript("PRAGMA locking_mode=EXCLUSIVE; BEGIN EXCLUSIVE")
+        else:
+            sky.database.write_bytes(b"garbage" * 1000)
+        job = find_job("train", 1)
+        assert trouble in capsys.readouterr().err
+        assert [line.text for line in job.logs()] == ["still here"]
+
+
+def test_cancelling_what_has_ended_says_so(sky):
+    sky.set("SUCCEEDED")
+    status = find_job("train").cancel()
+    assert (status.state, "nothing was cancelled" in status.notes[0]) == (State.SUCCEEDED, True)
+
+
+def test_threads_share_a_job(sky):
+    sky.write(b"hello\n")
+    job = find_job("train")
+    calls = [lambda: job.status().state, lambda: [line.text for line in job.logs()], lambda: list_jobs()[0].state] * 4
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(lambda call: call(), calls)) == [State.RUNNING, ["hello"], State.RUNNING] * 4

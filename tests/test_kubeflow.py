@@ -1,0 +1,93 @@
+import time
+
+import pytest
+
+from nemo_run_k8s_tracking import NotFoundError, State, UsageError, WaitTimeoutError, find_job, list_jobs
+from nemo_run_k8s_tracking.sources.kubeflow import KINDS
+
+from .support.fake_api import Refusal
+from .support.fake_objects import PlainPod, metadata
+
+
+def resource(api, kind, *conditions, created=None):
+    status = {"conditions": [{"type": each.lstrip("!"), "status": str(each[0] != "!")} for each in conditions]}
+    return api.add(
+        f"{kind}s",
+        {"apiVersion": KINDS[kind].group, "metadata": metadata("t", created=created), "spec": {}, "status": status},
+    )
+
+
+def member(api, kind, name="t-node-0-0", **details):
+    return PlainPod(api, name, KINDS[kind].container, labels={KINDS[kind].label: "t"}, **details)
+
+
+@pytest.mark.parametrize(
+    ("kind", "conditions", "has_pod", "expected"),
+    [
+        ("trainjob", [], False, (State.PENDING, "Created")),
+        ("trainjob", ["Suspended"], False, (State.PENDING, "Suspended")),
+        ("trainjob", ["!Suspended"], True, (State.RUNNING, None)),
+        ("trainjob", ["!Suspended", "Complete"], False, (State.SUCCEEDED, None)),
+        ("pytorchjob", ["Created", "Running"], True, (State.RUNNING, None)),
+        ("pytorchjob", ["Created", "Restarting"], True, (State.STARTING, "Restarting")),
+        ("pytorchjob", ["Created", "!Running", "Succeeded"], True, (State.SUCCEEDED, None)),
+        ("pytorchjob", ["Created", "!Running", "Failed"], False, (State.FAILED, "Failed")),
+    ],
+)
+def test_states(api, kind, conditions, has_pod, expected):
+    resource(api, kind, *conditions)
+    if has_pod:
+        member(api, kind)
+    status = find_job(f"{kind}/t").status()
+    assert (status.state, status.reason) == expected
+    assert [(job.kind, job.state) for job in list_jobs()] == [(kind, expected[0])]
+
+
+def test_a_failed_pod_is_not_the_end_until_the_operator_says_so(api):
+    job = resource(api, "trainjob")
+    member(api, "trainjob").exit(3)
+    assert not find_job("trainjob/t").status().finished
+    job["status"]["conditions"] = [{"type": "Failed", "status": "True"}]
+    assert find_job("trainjob/t").status().exit_code == 3
+
+
+def test_the_pods_of_an_earlier_job_of_that_name_are_not_its_own(api):
+    resource(api, "trainjob", created=time.time())
+    member(api, "trainjob")
+    assert find_job("trainjob/t").status().pods == ()
+
+
+def test_a_cluster_without_the_crds_or_an_account_without_access(api, capsys):
+    assert list_jobs() == []
+    with pytest.raises(NotFoundError, match="no trainjob 't' in namespace 'ml'"):
+        find_job("trainjob/t")
+    resource(api, "trainjob")
+    api.refusals.append(Refusal(403, "/trainjobs"))
+    assert list_jobs() == []
+    assert "ask for list on trainjobs.trainer.kubeflow.org" in capsys.readouterr().err
+
+
+def test_a_rank_is_never_guessed_from_an_index(api):
+    resource(api, "trainjob")
+    with pytest.raises(UsageError, match="settled at run time"):
+        list(find_job("trainjob/t").logs(node=0))
+    resource(api, "pytorchjob")
+    for index, rank in enumerate("10"):
+        pod = member(api, "pytorchjob", f"t-worker-{index}")
+        pod.json["spec"]["containers"][0]["env"] = [{"name": "RANK", "value": rank}]
+        pod.log.write(f"index {index}\n".encode())
+    assert [line.text for line in find_job("pytorchjob/t").logs(node=0)] == ["index 1"]
+
+
+def test_cancel_names_what_is_left_and_the_record_keeps_the_outcome(api):
+    created = resource(api, "trainjob")
+    pod = member(api, "trainjob")
+    pod.log.write(b"sentinel\n")
+    job = find_job("trainjob/t")
+    with pytest.raises(WaitTimeoutError, match="remains: pod/t-node-0-0"):
+        job.cancel(wait=True, timeout=0)
+    (deletion,) = [request.body for request in api.requests if request.method == "DELETE"]
+    assert deletion == {"propagationPolicy": "Foreground", "preconditions": {"uid": created["metadata"]["uid"]}}
+    api.remove("pods", pod.json)
+    assert job.cancel(wait=True).state is State.CANCELLED
+    assert [line.text for line in find_job("trainjob/t").logs()] == ["sentinel"]

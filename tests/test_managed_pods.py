@@ -1,0 +1,58 @@
+"""Managed jobs while their server cannot answer."""
+
+import pytest
+
+from nemo_run_k8s_tracking import CannotAskError, State, UsageError, find_job, list_jobs
+
+from .support.fake_objects import SkyCluster, captured
+
+HANDLE = "skypilot_jobs://nemo_run/sky-jobs-controller-1a2b3c4d___train___[1]"
+
+
+def attempt(api):
+    cluster = SkyCluster(api, "train-1")
+    cluster.head["metadata"]["annotations"] = captured("managed-head")["metadata"]["annotations"]
+    cluster.submit()
+    return cluster
+
+
+def test_the_annotated_pods_answer_and_not_the_controllers(api):
+    attempt(api)
+    SkyCluster(api, "sky-jobs-controller-1a2b3c4d").submit(status="SUCCEEDED")
+    for target in (HANDLE, "managed/1"):
+        status = find_job(target).status()
+        assert (status.state, status.kind, status.job_id, status.source) == (State.RUNNING, "managed", 1, "kubernetes")
+    assert [job.job_id for job in list_jobs() if job.kind == "managed"] == [1]
+
+
+def test_an_attempts_death_is_not_the_jobs(api):
+    cluster = attempt(api)
+    job = find_job(HANDLE)
+    cluster.set("FAILED")
+    assert (job.status().state, job.status().confirmed) == (State.FAILED, False)
+    cluster.head["status"] |= {"phase": "Failed", "reason": "Evicted"}
+    assert (job.status().state, job.status().finished) == (State.UNKNOWN, False)
+
+
+def test_a_follower_moves_to_the_new_pods(api, capsys, monkeypatch):
+    monkeypatch.setenv("SKYPILOT_API_SERVER_ENDPOINT", "http://127.0.0.1:1")
+    first = attempt(api)
+    first.write(b"first\n")
+    stream = find_job(HANDLE).logs(follow=True)
+    assert next(stream).text == "first"
+    first.delete()
+    second = attempt(api)
+    second.write(b"second\n")
+    assert next(stream).text == "second"
+    second.set("SUCCEEDED")
+    assert list(stream) == []
+    assert "has been recovered" in capsys.readouterr().err
+
+
+def test_cancel_is_refused_without_the_server(api):
+    cluster = attempt(api)
+    with pytest.raises(CannotAskError, match="only the server can cancel"):
+        find_job("managed/1").cancel()
+    with pytest.raises(UsageError, match="cancel managed/1"):
+        find_job("train-1").cancel()
+    assert cluster.states() == ["RUNNING"]

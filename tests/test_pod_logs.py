@@ -1,0 +1,254 @@
+"""`pod_logs` against the fake API server."""
+
+import gc
+import threading
+import time
+
+import psutil
+import pytest
+from kubernetes import client, config
+
+from nemo_run_k8s_tracking import CannotAskError, NotFoundError, UsageError, pod_logs
+
+from .support.fake_api import Refusal
+from .support.fake_objects import PlainPod, metadata
+from .support.processes import eventually, numbered
+from .support.relay import Relay
+
+
+def raw(stream):
+    return b"".join(line.raw for line in stream)
+
+
+def later(action):
+    threading.Timer(0.3, action).start()
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_bytes_are_bytes(pod, follow):
+    log = b"one\n\n\nsame\nsame\ncaf\xe9\r\n\r1%\r2%\nno newline"
+    pod.log.write(log)
+    pod.exit()
+    stream = pod_logs("web", follow=follow)
+    assert (raw(stream), stream.gaps) == (log, [])
+
+
+def test_a_line_arrives_at_once_with_its_pod_container_and_time(pod, api):
+    pod.log.write(b"hello\n", at=1_700_000_000.25)
+    with pod_logs("web", follow=True) as stream:
+        line = next(stream)
+        pod.log.write(b"\r50%")
+        assert next(stream).raw == b"\r50%"
+    assert (line.text, line.pod, line.container, line.timestamp.timestamp()) == (
+        "hello",
+        "web",
+        "app",
+        1_700_000_000.25,
+    )
+
+
+def test_the_request_is_the_clients_own_follow(pod, api):
+    with pod_logs("web", follow=True) as stream:
+        pod.log.write(b"x\n")
+        next(stream)
+    core = client.CoreV1Api(config.new_client_from_config(str(api.write_kubeconfig())))
+    core.api_client.set_default_header("Authorization", "Bearer secret-token")
+    core.read_namespaced_pod_log(
+        "web", "ml", container="app", follow=True, timestamps=True, _preload_content=False
+    ).close()
+    ours, theirs = ({key: values[0].lower() for key, values in each.query.items()} for each in api.asked("/log"))
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize("fault", ["reset", "end"])
+def test_cuts_lose_and_repeat_nothing(pod, fault, follow):
+    pod.log.write(numbered(1000))
+    pod.log.faults = [(fault, size) for size in (5, 1234, 1233, 20_001)]
+    with pod_logs("web", follow=follow) as stream:
+        first = next(stream).raw
+        later(pod.exit)
+        assert first + raw(stream) == numbered(1000)
+
+
+def test_a_clean_end_is_not_the_containers_end(pod):
+    pod.log.write(numbered(50))
+    pod.log.running = False
+    stream = pod_logs("web", follow=True)
+    head = b"".join(next(stream).raw for _ in range(50))
+    eventually(lambda: pod.log.streams > 1)
+    pod.log.write(numbered(100)[len(head) :])
+    pod.exit()
+    assert head + raw(stream) == numbered(100)
+
+
+def test_a_silent_stall_is_noticed(pod):
+    pod.log.write(b"1\n2\n")
+    pod.log.faults = [("stall", 33)]
+    with pod_logs("web", follow=True) as stream:
+        assert [next(stream).text, next(stream).text] == ["1", "2"]
+
+
+@pytest.mark.parametrize("fault", ["reset", "close"])
+def test_through_a_relay_that_breaks_at_any_byte(pod, api, fault):
+    for second in range(40):
+        pod.log.write(numbered(10, f"second {second}"), at=1_700_000_000 + second)
+    pod.exit()
+    with Relay(api.port, fault, size=range(1500, 9000)) as relay:
+        through = api.write_kubeconfig("relayed", server=f"https://127.0.0.1:{relay.port}")
+        assert raw(pod_logs("web", follow=True, kubeconfig=through)) == b"".join(data for _, data in pod.log.current)
+    assert relay.faults >= 3
+
+
+def test_a_resume_uses_the_servers_stamps_and_not_our_clock(pod, api):
+    api.clock_ahead = -120
+    pod.log.write(b"1\n2\n", at=1_700_000_000.5)
+    pod.log.faults = [("reset", 33)]
+    assert raw(pod_logs("web")) == b"1\n2\n"
+    assert api.asked("/log")[-1].get("sinceTime") == "2023-11-14T22:13:19Z"
+
+
+@pytest.mark.parametrize(("tail", "shown"), [(0, b""), (2, b"line 4\nline 5\n")])
+def test_a_tail_does_not_move_when_the_connection_drops(pod, api, tail, shown):
+    pod.log.write(numbered(5))
+    pod.log.faults = [("", 1 << 30), ("reset", 0)]
+
+    def write_during_the_outage():
+        eventually(lambda: pod.log.streams >= 2)
+        pod.log.write(numbered(5, "new"))
+        pod.exit()
+
+    later(write_during_the_outage)
+    assert raw(pod_logs("web", follow=True, tail=tail)) == shown + numbered(5, "new")
+
+
+@pytest.mark.parametrize("status_lags", [False, True])
+def test_a_restart_while_disconnected(pod, api, capsys, status_lags):
+    pod.log.write(b"A1\n")
+    stream = pod_logs("web", follow=True)
+    assert next(stream).text == "A1"
+    api.refusals.append(outage := Refusal(503))
+    pod.restart(report=not status_lags)
+    eventually(lambda: len(api.requests) > 3)
+    pod.log.previous.append((time.time_ns(), b"A2\n"))
+    pod.log.write(b"B\n")
+    outage.times = 0
+    assert [next(stream).text, next(stream).text] == ["A2", "B"]
+    pod.status["restartCount"] = 1
+    pod.exit()
+    assert (raw(stream), stream.gaps) == (b"", [])
+    assert capsys.readouterr().err.count("restarted") == 1
+
+
+@pytest.mark.parametrize("loss", ["rotated", "deleted"])
+def test_what_cannot_be_recovered_is_a_gap(pod, api, capsys, loss):
+    pod.log.write(b"1\n")
+    stream = pod_logs("web", follow=True)
+    next(stream)
+    if loss == "deleted":
+        api.remove("pods", pod.json)
+    pod.log.current = [(time.time_ns(), b"9\n")]
+    pod.exit()
+    assert raw(stream) == (b"9\n" if loss == "rotated" else b"")
+    assert [(gap.pod, loss in gap.message) for gap in stream.gaps] == [("web", True)]
+    assert "gap: lines of pod web" in capsys.readouterr().err
+
+
+def test_a_follower_waits_for_the_start_and_says_why(pod, api, capsys):
+    pod.status["state"], pod.json["status"]["phase"] = {"waiting": {"reason": "ContainerCreating"}}, "Pending"
+    api.add("events", {"metadata": metadata("e"), "reason": "FailedMount", "message": 'secret "s" not found'})
+    api.refusals.append(Refusal(400, "/log", times=3, message="is waiting to start: ContainerCreating"))
+    pod.log.write(numbered(3))
+    later(lambda: (eventually(lambda: api.asked("/events")), pod.exit()))
+    assert raw(pod_logs("web", follow=True, tail=1)) == numbered(3)
+    assert 'secret "s" not found' in capsys.readouterr().err
+
+
+def test_a_timeout_that_is_given_bounds_the_wait_for_the_start(pod):
+    pod.status["state"], pod.json["status"]["phase"] = {"waiting": {"reason": "ErrImagePull"}}, "Pending"
+    with pytest.raises(CannotAskError, match=r"--pod-running-timeout.*ErrImagePull"):
+        raw(pod_logs("web", follow=True, pod_running_timeout=0.2))
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_a_kubelet_error_is_an_error(pod, follow):
+    pod.log.kubelet_error = b"unable to retrieve container logs for containerd://0"
+    pod.exit()
+    with pytest.raises(CannotAskError, match="unavailable: unable to retrieve"):
+        next(pod_logs("web", follow=follow))
+
+
+def test_ignore_errors_goes_on_and_reports_a_gap(api):
+    broken, fine = (PlainPod(api, name, labels={"app": "x"}) for name in "ab")
+    broken.log.kubelet_error = b"unable to retrieve container logs"
+    fine.log.write(b"fine\n")
+    stream = pod_logs(selector="app=x", ignore_errors=True)
+    assert (raw(stream), [gap.pod for gap in stream.gaps]) == (b"fine\n", ["a"])
+
+
+def test_a_selector_picks_up_a_later_pod_from_its_first_line(api):
+    first = PlainPod(api, "a", labels={"app": "x"})
+    first.log.write(numbered(12))
+    stream = pod_logs(selector="app=x", follow=True, prefix=True)
+    assert [next(stream).text for _ in range(10)] == [f"[pod/a/app] line {n}" for n in range(3, 13)]
+    second = PlainPod(api, "b", labels={"app": "x"})
+    second.log.write(numbered(12))
+    for each in (first, second):
+        each.exit()
+    assert [line.text for line in stream] == [f"[pod/b/app] line {n}" for n in range(1, 13)]
+
+
+def test_too_many_streams_names_the_flag(api):
+    for name in "abc":
+        PlainPod(api, name, labels={"app": "x"})
+    with pytest.raises(UsageError, match="--max-log-requests"):
+        next(pod_logs(selector="app=x", follow=True, max_log_requests=2))
+
+
+def test_until_grep_and_limit_bytes(pod):
+    for second, text in enumerate([b"loss 1\n", b"other\n", b"loss 2\n", b"loss 3\n"]):
+        pod.log.write(text, at=1_700_000_000 + second)
+    assert raw(pod_logs("web", follow=True, until="2023-11-14T22:13:22Z", grep=r"loss \d$")) == b"loss 1\nloss 2\n"
+    assert raw(pod_logs("web", follow=True, limit_bytes=9)) == b"loss 1\not"
+
+
+@pytest.mark.parametrize("how", ["closed from a thread", "abandoned"])
+def test_an_idle_stream_stops_and_leaves_nothing(pod, api, how):
+    pod.log.write(b"1\n")
+    stream = pod_logs("web", follow=True)
+    next(stream)
+    if how == "abandoned":
+        del stream
+        gc.collect()
+    else:
+        later(stream.close)
+        assert list(stream) == []
+    eventually(lambda: not [thread for thread in threading.enumerate() if thread.name == "nemo-k8s"], 3)
+    assert not [each for each in psutil.Process().net_connections() if each.raddr and each.raddr.port == api.port]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "either a pod"),
+        ({"target": "web", "selector": "a=b"}, "either a pod"),
+        ({"target": "web", "container": "app", "all_containers": True}, "exclude each other"),
+        ({"target": "web", "since": "1m", "since_time": "2024-01-01T00:00:00Z"}, "only one of"),
+        ({"target": "web", "since_time": "yesterday"}, "--since-time must be"),
+        ({"target": "web", "tail": -2}, "--tail"),
+        ({"target": "web", "grep": "("}, "not a regular expression"),
+        ({"target": "web", "container": "nope"}, "-c takes: app"),
+        ({"target": "web?x=1"}, "not a Kubernetes name"),
+        ({"target": "web", "namespace": "../kube-system"}, "not a Kubernetes namespace"),
+        ({"target": "cronjob/x"}, "TYPE is one of"),
+        ({"selector": "a=(b"}, "selector 'a=\\(b' is not valid"),
+    ],
+)
+def test_wrong_arguments(pod, arguments, message):
+    with pytest.raises(UsageError, match=message):
+        list(pod_logs(**arguments))
+
+
+def test_a_missing_pod_names_where_it_was_looked_for(api):
+    with pytest.raises(NotFoundError, match="context 'fake', namespace 'ml'"):
+        list(pod_logs("web"))

@@ -1,0 +1,156 @@
+"""What is stored stays whole, and answers when the pods are gone."""
+
+import json
+import random
+import shutil
+import sys
+import time
+
+import pytest
+
+from nemo_run_k8s_tracking import CannotAskError, State, find_job
+from nemo_run_k8s_tracking.record import files
+
+from .support.fake_api import Refusal
+from .support.fake_objects import DATA, SkyCluster
+from .support.processes import Running, eventually, nemo_k8s, numbered, run
+
+APP = "exp___train___train___1"
+
+
+def raw(stream):
+    return b"".join(line.raw for line in stream)
+
+
+def stored(home, pattern):
+    return list((home / "record").rglob(pattern))
+
+
+def test_whoever_sees_the_end_keeps_it_and_the_log(sky, home):
+    sky.write(b"short\n")
+    sky.set("FAILED", exit_codes="3")
+    find_job(APP).status()
+    sky.delete()
+    for target in (APP, "train"):
+        job = find_job(target)
+        status = job.status()
+        assert (status.state, status.exit_code, status.source, status.pods) == (State.FAILED, 3, "record", ())
+        assert raw(job.logs(follow=True)) == b"short\n"
+    assert {path.stat().st_mode & 0o077 for path in [home / "record", *stored(home, "*")]} == {0}
+    assert not any(b"secret-token" in path.read_bytes() for path in stored(home, "*.*"))
+
+
+def test_of_a_long_log_the_last_mebibyte_is_kept_and_said_to_be_a_tail(sky):
+    sky.write(numbered(200_000))
+    sky.set("SUCCEEDED")
+    find_job(APP).status()
+    assert raw(find_job(APP).logs()) == numbered(200_000)
+    sky.delete()
+    stream = find_job(APP).logs()
+    tail = raw(stream)
+    assert numbered(200_000).endswith(b"\n" + tail)
+    assert (1 << 20) - 20 < len(tail) <= 1 << 20
+    assert "last 1 MiB" in stream.gaps[0].message
+
+
+def test_with_no_end_seen_the_job_is_gone_and_that_is_not_stored_as_an_end(sky, home):
+    find_job(APP)
+    sky.delete()
+    status = find_job(APP).status()
+    assert (status.state, status.message) == (
+        State.UNKNOWN,
+        "The job is gone, outcome not seen. It was last seen RUNNING.",
+    )
+    assert not stored(home, "end.json")
+
+
+def test_an_inferred_end_is_the_last_thing_seen_and_gives_way(sky):
+    sky.set("RUNNING", pid=2**30)
+    job = find_job(APP)
+    sky.set("RUNNING", pid=0)
+    assert job.status().state is State.RUNNING
+    sky.set("RUNNING", pid=2**30)
+    job.status()
+    sky.delete()
+    status = find_job(APP).status()
+    assert (status.state, status.confirmed, status.source) == (State.FAILED, False, "record")
+
+
+def test_an_old_record_is_not_passed_off_as_the_answer_while_the_cluster_cannot_be_asked(api, sky, impatient):
+    sky.set("SUCCEEDED")
+    find_job("train")
+    api.refusals.append(Refusal(503))
+    with pytest.raises(CannotAskError, match="The record: ") as caught:
+        find_job("train")
+    assert find_job(str(caught.value).split()[-1]).status().state is State.SUCCEEDED
+
+
+def test_a_new_launch_does_not_inherit_the_old_end(api, sky):
+    sky.set("FAILED")
+    find_job("train")
+    sky.delete()
+    SkyCluster(api).submit()
+    assert (find_job("train").status().state, find_job(APP).status().state) == (State.RUNNING, State.RUNNING)
+
+
+def test_save_survives_kills_and_eight_at_once_and_resumes(api, home):
+    cluster, log = SkyCluster(api, nodes=2), numbered(300_000)
+    cluster.submit()
+    chance = random.Random(0)
+    for part in range(3):
+        for node in (0, 1):
+            cluster.write(log[part * 1_000_000 : (part + 1) * 1_000_000], node)
+        with Running("nemo-k8s", "save", "-f", "train"):
+            eventually(lambda part=part: sum(file.stat().st_size for file in stored(home, "*.log")) > part * 2_000_000)
+            time.sleep(chance.random() / 50)
+        assert all(log.startswith(file.read_bytes()) for file in stored(home, "*.log"))
+        assert all(json.loads(file.read_bytes()) for file in stored(home, "*.json"))
+    for node in (0, 1):
+        cluster.write(log[3_000_000:], node)
+        with cluster.file(node).open("r+b") as file:
+            file.write(b"what is stored already must not be fetched again")
+    cluster.set("SUCCEEDED")
+    assert [each.finish().code for each in [Running("nemo-k8s", "save", "train") for _ in range(8)]] == [0] * 8
+    cluster.delete()
+    for node in (0, 1):
+        assert nemo_k8s("logs", "train", "--node", node).raw == log
+
+
+def test_a_write_that_fails_half_way_leaves_what_was_there(tmp_path):
+    files.write(tmp_path / "a/file.json", {"n": 1})
+    with pytest.raises(TypeError):
+        files.write(tmp_path / "a/file.json", {"n": 2, "bad": object()})
+    assert (files.read(tmp_path / "a/file.json")["n"], len(list((tmp_path / "a").iterdir()))) == (1, 1)
+
+
+def test_save_fails_loudly_when_there_is_no_room_and_then_completes(sky):
+    sky.write(numbered(100_000))
+    sky.set("SUCCEEDED")
+    cramped = run("sh", "-c", 'ulimit -f 200; exec "$0" -m nemo_run_k8s_tracking.cli save train', sys.executable)
+    assert (cramped.code, "cannot write the record" in cramped.err) == (1, True)
+    assert nemo_k8s("save", "train").code == 0
+    sky.delete()
+    assert nemo_k8s("logs", "train").raw == numbered(100_000)
+
+
+@pytest.mark.parametrize("damage", ["not a folder", "half a file", "a later format"])
+def test_a_bad_record_costs_a_warning_and_never_the_answer(sky, home, capsys, damage):
+    sky.set("SUCCEEDED")
+    if damage == "not a folder":
+        (home / "record").touch()
+    else:
+        find_job(APP)
+        stored(home, "end.json")[0].write_text('{"format": 1, "sta' if damage == "half a file" else '{"format": 2}')
+    assert find_job(APP).status().state is State.SUCCEEDED
+    assert capsys.readouterr().err.count("cannot use the record") == 1
+
+
+def test_a_record_of_format_1_opens(home):
+    shutil.copytree(DATA / "record-1", home / "record")
+    job = find_job("exp___My_Two.Node___train___1")
+    assert (job.status().state, job.status().exit_code) == (State.FAILED, 3)
+    assert [(line.node, line.text) for line in job.logs()] == [
+        ("head", "setup"),
+        ("head", "rank 0"),
+        ("worker1", "rank 1"),
+    ]
