@@ -12,7 +12,7 @@ $(VENV)/installed: pyproject.toml constraints.txt nemo_run_k8s_tracking.pth
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q uv==$(UV_VERSION)
 	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -c constraints.txt \
-		-e '.[nemo]' --group test --group lint
+		-e '.[nemo]' --group test --group lint --group bench
 	touch $@
 
 test: install
@@ -31,19 +31,19 @@ demo: install
 	@$(BIN)/python -m e2e.demo
 
 bench: install
-	e2e/with-cluster --skypilot $(BIN)/pytest benchmarks -o python_files='bench_*.py' --timeout 1800 -q $(ARGS)
+	e2e/with-cluster --skypilot $(BIN)/pytest -o python_files='bench_*.py' --timeout 1800 -q $(or $(ARGS),benchmarks)
 
 test-versions: install
 	$(BIN)/python -m tests.matrix.versions $(ARGS)
 
 test-packaging: install
-	$(BIN)/pytest tests/matrix/packaging.py --timeout 600 $(ARGS)
+	$(BIN)/pytest tests/matrix/installing.py -n 2 --timeout 600 $(ARGS)
 
 docs: install
 	$(BIN)/python -m tests.cli_reference > docs/cli.md
 
 COMPILE := $(BIN)/uv pip compile -q --no-header --no-annotate
 constraints:
-	$(COMPILE) --universal --python-version 3.10 pyproject.toml --extra nemo --group test --group lint -o constraints.txt
+	$(COMPILE) --universal --python-version 3.10 pyproject.toml --extra nemo --group test --group lint --group bench -o constraints.txt
 	$(COMPILE) --python-version 3.11 --python-platform linux -o e2e/offline/skypilot-image.txt \
 		e2e/offline/skypilot-image.in

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from pathlib import Path
 from tests.support import experiment
 from tests.support.fake_api import FakeApi
 from tests.support.fake_objects import SkyCluster
-from tests.support.processes import BIN, ROOT, isolated_environment, run
+from tests.support.processes import BIN, ROOT, environment_with, isolated_environment, run
 
 from .cluster import Namespace
 
@@ -64,12 +63,11 @@ def show(real: bool) -> None:
         (on_kind if real else on_fake_api)(Path(folder)) as (kubeconfig, train),
     ):
         changes = isolated_environment(Path(folder)) | {"KUBECONFIG": str(kubeconfig), "COLUMNS": None}
-        environment = {key: value for key, value in (os.environ | changes).items() if value is not None}
 
         def command(line: str, **variables: str) -> None:
             print("$", *(f"{key}={value}" for key, value in variables.items()), line, flush=True)
             program, *arguments = line.split()
-            subprocess.run([BIN / program, *arguments], env=environment | variables, check=True)
+            subprocess.run([BIN / program, *arguments], env=environment_with(changes | variables), check=True)
 
         say(f"A two-node stand-in for a SkyPilot job is up, on {where}. Making NeMo Run's experiment for it.")
         launched = run(

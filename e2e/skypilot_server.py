@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.processes import BIN, eventually, isolated_environment, run
+from tests.support.processes import BIN, environment_with, eventually, isolated_environment, run
 
 
 class SkyPilotServer:
@@ -49,7 +49,7 @@ class SkyPilotServer:
         with (self._home / "server.log").open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "sky.server.server", "--host", "127.0.0.1", "--port", str(self.port)],
-                env={key: value for key, value in (os.environ | changes).items() if value is not None},
+                env=environment_with(changes),
                 cwd=self._home,
                 stdout=log,
                 stderr=log,

@@ -1,5 +1,6 @@
 """The real NeMo Run, with the hook that installing the package put in place."""
 
+import importlib
 import json
 import os
 import re
@@ -15,16 +16,23 @@ from nemo_run_k8s_tracking import AmbiguousTargetError, State, find_job
 from .support import experiment as launcher
 from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster
+from .support.fixtures import isolate
 from .support.processes import Running, nemo_k8s
 
 pytestmark = pytest.mark.nemo
 
 
-@pytest.fixture
-def nemo(home, monkeypatch):
-    """NeMo Run in this process, which remembers nothing from the last test."""
-    import nemo_run
+@pytest.fixture(scope="module")
+def nemo_run(tmp_path_factory):
+    """It and SkyPilot note the home folder and stdout as they are imported, so that happens outside any one test."""
+    with pytest.MonkeyPatch.context() as patch:
+        isolate(patch, tmp_path_factory.mktemp("home"))
+        return importlib.import_module("nemo_run")
 
+
+@pytest.fixture
+def nemo(nemo_run, home, monkeypatch):
+    """NeMo Run in this process, which remembers nothing from the last test."""
     from nemo_run_k8s_tracking.nemo import apps
 
     monkeypatch.setattr(apps, "_apps", {})
@@ -205,7 +213,7 @@ def test_a_waiting_run_from_one_task_to_the_next(api, nemo):
     assert nemo_k8s("logs", "exp", "--task", "train").out == "(head) last\n(worker1) one\n"
 
 
-def test_the_rules_agree_with_skypilots_own(monkeypatch):
+def test_the_rules_agree_with_skypilots_own(nemo_run, monkeypatch):
     from sky.jobs.state import ManagedJobStatus
     from sky.skylet.job_lib import JobStatus
     from sky.utils import common_utils

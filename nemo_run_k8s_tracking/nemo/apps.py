@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import re
 import sys
 import threading
 import time
@@ -116,7 +115,7 @@ def reporting(what: str) -> Iterator[None]:
     try:
         yield
     except TrackingError as error:
-        notices.say(str(error) if re.match(r"cannot|no (log|answer)", str(error)) else f"{what}: {error}")
+        notices.say(str(error) if str(error).startswith("cannot") else f"{what}: {error}")
     except Exception as error:
         notices.say(f"{what}: {error!r}")
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,15 +37,19 @@ class Result:
         return json.loads(self.raw)
 
 
+def environment_with(changes: Mapping[str, object]) -> dict[str, str]:
+    """Return our environment with those changes, of which None unsets."""
+    return {key: str(value) for key, value in {**os.environ, **changes}.items() if value is not None}
+
+
 class Running:
-    """A command in the background, whose output can be read as it comes. `env` changes ours; None unsets."""
+    """A command in the background, whose output can be read as it comes."""
 
     def __init__(self, *command: object, env: dict[str, str | None] | None = None, cwd: Path | None = None) -> None:
         program = BIN / str(command[0]) if (BIN / str(command[0])).exists() else command[0]
-        environment = {key: str(value) for key, value in {**os.environ, **(env or {})}.items() if value is not None}
         self.process = subprocess.Popen(
             [str(word) for word in (program, *command[1:])],
-            env=environment,
+            env=environment_with(env or {}),
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -27,10 +27,15 @@ class Relay(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.target, self.fault, self.seconds, self.size = ("127.0.0.1", port), fault, seconds, size
         self.port: int = self.server_address[1]
+        self.began = time.monotonic()
         self.down = False  # While set, every connection is reset at once.
         self.connections = self.faults = 0
         self.random = random.Random(0)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def begin(self, fault: Fault, seconds: float) -> None:
+        """Start breaking connections; those that are open count as opened now."""
+        self.began, self.fault, self.seconds = time.monotonic(), fault, seconds
 
     def __exit__(self, *_: object) -> None:
         self.down = True
@@ -61,9 +66,9 @@ class _Handler(socketserver.BaseRequestHandler):
 
     def _copy_until_fault(self, client: socket.socket, upstream: socket.socket) -> bool:
         relay = self.server
-        deadline = time.monotonic() + relay.seconds
+        opened = time.monotonic()
         room = relay.random.choice(relay.size) if relay.size else 1 << 62
-        while room and time.monotonic() < deadline and not relay.down:
+        while room and time.monotonic() < max(opened, relay.began) + relay.seconds and not relay.down:
             for source in select.select([client, upstream], [], [], 0.05)[0]:
                 data = source.recv(1 << 16 if source is client else min(room, 1 << 16))
                 if not data:

@@ -1,0 +1,48 @@
+"""What we cost while nothing happens."""
+
+import time
+
+import psutil
+import pytest
+
+from tests.support.processes import ROOT, Running, run
+from tests.support.relay import Relay
+
+from .measuring import medians
+
+SECONDS = 60
+PROBE_TICKS = "for p in $(grep -la 'sys[.]stdin' /proc/[0-9]*/cmdline); do cut -d' ' -f14,15 ${p%cmdline}stat; done"
+
+
+@pytest.mark.parametrize("command", ["logs -f", "wait"])
+def test_a_quiet_job(ns, report, command):
+    head = ns.stand_in("sleep 3600")
+    with (
+        Relay(ns.port) as relay,
+        Running("nemo-k8s", *command.split(), "train", "--kubeconfig", ns.write_kubeconfig(port=relay.port)) as quiet,
+    ):
+        time.sleep(5)
+
+        def counters():
+            in_pod = sum(map(int, ns.shell(head, PROBE_TICKS).split())) / 100
+            return relay.connections, sum(psutil.Process(quiet.process.pid).cpu_times()[:2]), in_pod
+
+        before = counters()
+        time.sleep(SECONDS)
+        requests, here, there = (after - start for after, start in zip(counters(), before, strict=True))
+    ours = f"a request in {SECONDS / requests:.1f} s; {here / SECONDS:.1%} of a core here"
+    ours += f", {there / SECONDS:.1%} in the pod"
+    report(f"A quiet `nemo-k8s {command}`", ours, "", "", "one in 5 s; under 2%")
+
+
+def test_the_start_of_any_python(report):
+    """The time that the `.pth` file's line takes, in an interpreter that has imported only what `site` does."""
+    program = (
+        "import site, sys, time; sys.path.append(sys.argv[1]); "
+        "t = time.perf_counter(); exec(sys.argv[2]); print(time.perf_counter() - t)"
+    )
+    line = (ROOT / "nemo_run_k8s_tracking.pth").read_text()
+    ours, empty = medians(
+        *(lambda code=code: float(run("python", "-Sc", program, ROOT, code).out) for code in (line, "pass")), 31
+    )
+    report("Start of any Python", f"{(ours - empty) * 1000:.1f} ms more", "", "", "at most 3 ms")
