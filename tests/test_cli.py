@@ -11,7 +11,7 @@ from .support.processes import ROOT, Running, nemo_k8s, numbered, run
 
 
 def test_status_as_json_has_the_promised_keys(sky):
-    status = nemo_k8s("status", "train", "-o", "json", "--context", "fake", "-n", "ml").json()
+    status = nemo_k8s("status", "train", "-o", "json", "--context", "fake", "-n=ml").json()
     promised = {"state": "RUNNING", "confirmed": True, "source": "kubernetes", "reason": None, "exit_code": None}
     assert status.items() >= (promised | {"cluster": "train", "job_id": 1, "namespace": "ml"}).items()
     assert status["message"]

@@ -147,7 +147,9 @@ def test_the_in_cluster_account_and_its_rotation(api, monkeypatch):
 @pytest.mark.parametrize("states_expiry", [False, True])
 def test_a_plugins_token_is_renewed_in_mid_stream(api, pod, states_expiry):
     expiry = "'expirationTimestamp': '2001-01-01T00:00:00Z'" * states_expiry
-    file = api.write_kubeconfig(user=plugin(api, f"status = {{'token': str(time.time()), {expiry}}}"))
+    file = api.write_kubeconfig(
+        user=plugin(api, f"status = {{'token': str(time.time()), 'clientKeyData': None, {expiry}}}")
+    )
     valid_from = time.time()
     api.accepts = lambda token: float(token) >= valid_from
     pod.log.write(b"1\n")

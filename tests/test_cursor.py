@@ -29,7 +29,8 @@ def logs(draw):
 
 
 def read(cursor, records, cut=None, size=1 << 20, live=False):
-    served = b"".join(render(records, parse_since(cursor.rewind())))[:cut]
+    served = b"".join(render(records, parse_since(cursor.since_time)))[:cut]
+    cursor.rewind()
     pieces = [
         piece for start in range(0, len(served), size) for piece in cursor.feed(served[start : start + size], live)
     ]
@@ -98,7 +99,7 @@ def test_a_rotation_is_noticed_only_if_it_took_our_place():
 def test_stamps_in_another_zone():
     cursor = Cursor()
     assert cursor.feed(b"2024-01-01T08:00:05.000000001+08:00 a\n")[0].data == b"a\n"
-    assert cursor.rewind() == "2024-01-01T00:00:04Z"
+    assert cursor.since_time == "2024-01-01T00:00:04Z"
 
 
 @pytest.mark.parametrize("before", [b"", stamp(START) + b" fine\n"])

@@ -134,3 +134,19 @@ def test_a_hostile_job_name_stays_text(api, tmp_path):
     cluster.write(b"fine\n")
     assert raw(find_job("train").logs()) == b"fine\n"
     assert not list(tmp_path.rglob("pwned"))
+
+
+@pytest.mark.parametrize(("how", "gaps"), [("renamed", 0), ("truncated", 1)])
+def test_a_file_that_is_rotated_under_a_follower(sky, how, gaps):
+    sky.write(b"the first file\n")
+    stream = find_job("train").logs(follow=True)
+    next(stream)
+    if how == "renamed":
+        sky.write(b"its end\n")
+        sky.file().rename(sky.file().with_suffix(".1"))
+    sky.file().write_bytes(b"a second, longer file\n" if how == "renamed" else b"short\n")
+    sky.set("SUCCEEDED")
+    assert (raw(stream), len(stream.gaps)) == (
+        b"its end\na second, longer file\n" if how == "renamed" else b"short\n",
+        gaps,
+    )

@@ -7,6 +7,7 @@ from nemo_run_k8s_tracking.sources.kubeflow import KINDS
 
 from .support.fake_api import Refusal
 from .support.fake_objects import PlainPod, metadata
+from .support.processes import nemo_k8s, numbered
 
 
 def resource(api, kind, *conditions, created=None):
@@ -91,3 +92,15 @@ def test_cancel_names_what_is_left_and_the_record_keeps_the_outcome(api):
     api.remove("pods", pod.json)
     assert job.cancel(wait=True).state is State.CANCELLED
     assert [line.text for line in find_job("trainjob/t").logs()] == ["sentinel"]
+
+
+def test_what_was_saved_outlives_a_cleaned_up_pod_and_a_cancel(api):
+    resource(api, "pytorchjob")
+    master, worker = (member(api, "pytorchjob", f"t-{role}-0") for role in ("master", "worker"))
+    master.log.write(numbered(2000, "x" * 1000))
+    worker.log.write(b"only the worker knew\n")
+    nemo_k8s("save", "pytorchjob/t")
+    api.remove("pods", worker.json)
+    find_job("pytorchjob/t").cancel()
+    kept = b"".join(line.raw for line in find_job("pytorchjob/t").logs())
+    assert kept == numbered(2000, "x" * 1000) + b"only the worker knew\n"

@@ -4,13 +4,14 @@ import pytest
 
 from nemo_run_k8s_tracking import CannotAskError, State, UsageError, find_job, list_jobs
 
+from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster, captured
 
 HANDLE = "skypilot_jobs://nemo_run/sky-jobs-controller-1a2b3c4d___train___[1]"
 
 
-def attempt(api):
-    cluster = SkyCluster(api, "train-1")
+def attempt(api, nodes=1):
+    cluster = SkyCluster(api, "train-1", nodes=nodes)
     cluster.head["metadata"]["annotations"] = captured("managed-head")["metadata"]["annotations"]
     cluster.submit()
     return cluster
@@ -56,3 +57,21 @@ def test_cancel_is_refused_without_the_server(api):
     with pytest.raises(UsageError, match="cancel managed/1"):
         find_job("train-1").cancel()
     assert cluster.states() == ["RUNNING"]
+
+
+def test_ranks_that_fail_over_a_lost_worker_and_the_time_between_attempts_are_no_end(api):
+    cluster = attempt(api, nodes=2)
+    job = find_job(HANDLE)
+    cluster.delete(1)
+    cluster.set("FAILED", exit_codes="1,137")
+    assert job.status().reason == "AttemptLost"
+    cluster.delete(0)
+    with pytest.raises(CannotAskError, match="between two attempts"):
+        job.status()
+
+
+def test_without_exec_the_containers_log_answers(api):
+    attempt(api)
+    api.refusals.append(Refusal(403, "/exec"))
+    api.logs["train-1-1a2b3c4d-head", "ray-node"].write(b"hello\n")
+    assert [line.text for line in find_job("managed/1").logs()] == ["hello"]

@@ -24,9 +24,10 @@ pytestmark = pytest.mark.nemo
 
 @pytest.fixture(scope="module")
 def nemo_run(tmp_path_factory):
-    """It and SkyPilot note the home folder and stdout as they are imported, so that happens outside any one test."""
+    """It and SkyPilot note the home folder and stderr as they are imported, so that happens outside any one test."""
     with pytest.MonkeyPatch.context() as patch:
         isolate(patch, tmp_path_factory.mktemp("home"))
+        patch.setattr(sys, "stderr", sys.__stderr__)  # or a logging handler would later close pytest's
         return importlib.import_module("nemo_run")
 
 
@@ -114,6 +115,14 @@ def test_an_experiment_from_before_the_install_is_not_confused_with_a_later_laun
     assert find_job(experiment._id).status().state is State.RUNNING
 
 
+def test_an_end_that_was_saved_by_the_clusters_name_is_the_experiments_too(sky, launch):
+    experiment = launch(pinned=False)
+    sky.set("SUCCEEDED")
+    find_job("train")
+    sky.delete()
+    assert find_job(experiment._id).status().state is State.SUCCEEDED
+
+
 def test_a_title_that_is_also_another_cluster_is_ambiguous(api, sky, launch):
     launch(title="other")
     SkyCluster(api, "other").submit()
@@ -148,7 +157,9 @@ def test_an_inferred_end_does_not_stop_a_cancel(api, launch):
     assert cluster.states() == ["CANCELLED"]
 
 
-def test_a_wait_ends_when_the_pods_are_gone(sky, launch):
+@pytest.mark.parametrize("may_exec", [True, False])
+def test_a_wait_ends_when_the_pods_are_gone(api, sky, launch, may_exec):
+    api.refusals += [] if may_exec else [Refusal(403, "/exec")]
     (job,) = launch().jobs
     threading.Timer(0.5, sky.delete).start()
     job.wait()

@@ -252,3 +252,56 @@ def test_wrong_arguments(pod, arguments, message):
 def test_a_missing_pod_names_where_it_was_looked_for(api):
     with pytest.raises(NotFoundError, match="context 'fake', namespace 'ml'"):
         list(pod_logs("web"))
+
+
+def test_an_evicted_pod_whose_log_is_gone_ends_with_what_came_and_a_gap(pod, api):
+    pod.log.write(b"a\nfatal: no newline")
+    stream = pod_logs("web", follow=True)
+    assert next(stream).text == "a"
+    api.refusals.append(Refusal(400, "/log", message="container is not available"))
+    pod.json["status"] = {"phase": "Failed", "reason": "Evicted"}
+    pod.log.running = False
+    assert (raw(stream), len(stream.gaps)) == (b"fatal: no newline", 1)
+
+
+@pytest.mark.parametrize(("status", "message"), [(404, 'nodes "n" not found'), (500, "x509: certificate has expired")])
+def test_a_node_that_cannot_be_asked_is_an_error_even_for_a_follower(pod, api, status, message):
+    api.refusals.append(Refusal(status, "/log", message=message))
+    with pytest.raises(CannotAskError, match=message):
+        list(pod_logs("web", follow=True))
+
+
+def test_a_run_that_the_node_has_dropped_is_a_gap(pod, api):
+    pod.json["spec"]["restartPolicy"] = "Always"
+    pod.log.write(b"run 0\n")
+    with pod_logs("web", follow=True) as stream:
+        next(stream)
+        # In CrashLoopBackOff the last run is served as both the current and the previous one.
+        pod.status |= {"restartCount": 2, "state": {"waiting": {}}, "lastState": {"terminated": {"exitCode": 1}}}
+        pod.log.previous = pod.log.current = [(time.time_ns(), b"run 2\n")]
+        assert next(stream).text == "run 2"
+        assert "dropped the log of an earlier run" in stream.gaps[0].message
+
+
+def test_a_clock_that_is_set_back_repeats_nothing(pod):
+    pod.log.write(b"first\n", at=1_700_000_005)
+    for number in range(600):
+        pod.log.write(b"%d\n" % number, at=1_700_000_000 + number / 1000)
+    pod.exit()
+    assert raw(pod_logs("web", follow=True)) == b"".join(data for _, data in pod.log.current)
+
+
+def test_a_follower_outlasts_the_denials_of_a_server_that_is_coming_back(pod, api):
+    pod.log.write(b"1\n")
+    pod.exit()
+    api.refusals += [Refusal(503, "/log", times=1), Refusal(403, "/log", times=1)]
+    assert raw(pod_logs("web", follow=True)) == b"1\n"
+
+
+def test_a_workloads_follower_ends_at_its_limit(api):
+    PlainPod(api, labels={"app": "x"}).log.write(b"12345\n")
+    api.add(
+        "deployments",
+        {"kind": "Deployment", "metadata": metadata("x"), "spec": {"selector": {"matchLabels": {"app": "x"}}}},
+    )
+    assert raw(pod_logs("deploy/x", follow=True, limit_bytes=3)) == b"123"

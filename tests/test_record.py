@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from nemo_run_k8s_tracking import CannotAskError, State, find_job
+from nemo_run_k8s_tracking import CannotAskError, NotFoundError, State, find_job
 from nemo_run_k8s_tracking.record import files
 
 from .support.fake_api import Refusal
@@ -154,3 +154,50 @@ def test_a_record_of_format_1_opens(home):
         ("head", "rank 0"),
         ("worker1", "rank 1"),
     ]
+
+
+def test_seeing_the_end_completes_a_save_that_was_begun(sky):
+    sky.write(numbered(200_000))
+    nemo_k8s("save", "train-1a2b3c4d")
+    sky.write(b"the end\n")
+    sky.set("SUCCEEDED")
+    find_job("train").status()
+    sky.delete()
+    for target in ("train", "train-1a2b3c4d"):
+        stream = find_job(target).logs()
+        assert (raw(stream), stream.gaps) == (numbered(200_000) + b"the end\n", [])
+
+
+def test_a_copy_that_was_taken_early_does_not_hide_the_pods_files(sky):
+    sky.write(b"one\n")
+    sky.set("CANCELLED")
+    find_job("train").status()
+    sky.write(b"late\n")
+    assert raw(find_job("train").logs()) == b"one\nlate\n"
+    nemo_k8s("save", "train")
+    sky.delete()
+    assert raw(find_job("train").logs()) == b"one\nlate\n"
+
+
+def test_a_resumed_save_does_not_repeat_a_lost_workers_lines(api):
+    cluster = SkyCluster(api, nodes=2)
+    cluster.submit()
+    cluster.write(numbered(2), node=1)
+    cluster.write(
+        b"".join(b"\x1b[36m(worker1, rank=1, pid=1)\x1b[0m " + line for line in numbered(3).splitlines(True)),
+        name="run.log",
+    )
+    nemo_k8s("save", "train")
+    cluster.delete(1)
+    nemo_k8s("save", "train")
+    cluster.delete(0)
+    assert raw(find_job("train").logs(node=1)) == numbered(3)
+
+
+def test_an_earlier_launchs_job_does_not_answer_for_a_live_cluster(api, sky):
+    sky.submit(status="SUCCEEDED")
+    find_job("train", 2)
+    sky.delete()
+    SkyCluster(api).submit()
+    with pytest.raises(NotFoundError, match="has no job 2"):
+        find_job("train", 2)

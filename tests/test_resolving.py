@@ -174,3 +174,18 @@ def test_what_is_no_target_never_reaches_the_cluster(api, target):
     with pytest.raises(UsageError):
         find_job(target)
     assert api.requests == []
+
+
+def test_an_app_id_with_no_experiment_behind_it_is_read_but_never_cancelled(sky, capsys):
+    for _ in ("before it is recorded", "and after"):
+        with pytest.raises(UsageError, match="nemo-k8s cancel train --job 1"):
+            find_job("exp_1700000000___train___train___1").cancel()
+    assert (sky.states(), "a later job with its names" in capsys.readouterr().err) == (["RUNNING"], True)
+
+
+def test_a_cancel_does_not_guess_when_the_table_only_becomes_readable_as_it_acts(api, sky):
+    sky.submit()
+    api.refusals.append(Refusal(403, "/exec", times=2))
+    with pytest.raises(AmbiguousTargetError):
+        find_job("train").cancel()
+    assert sky.states() == ["RUNNING", "RUNNING"]

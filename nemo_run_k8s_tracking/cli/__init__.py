@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 
 from .. import notices
@@ -13,7 +14,8 @@ def main() -> None:
     try:
         from .commands import app
 
-        app(prog_name="nemo-k8s")
+        # kubectl's users write `-n=ml`, which Typer would read as the namespace `=ml`.
+        app([re.sub(r"^(-[nclo])=(?=.)", r"\1", word) for word in sys.argv[1:]], prog_name="nemo-k8s")
     except TrackingError as error:
         notices.say(str(error))
         sys.exit(exit_codes.for_error(error))

@@ -257,7 +257,7 @@ def pod_logs(
         if as_json:
             output.write_json_lines(log_lines(chunks, lines.no_prefix))
         else:
-            output.write_log(chunks, label, separate=follow and label is not lines.no_prefix)
+            output.write_log(chunks, label, separate=follow)
 
 
 @app.command()

@@ -187,8 +187,10 @@ class Api:
             connection.open(self.context, grant.tls)
             connection.socket.settimeout(READ_SECONDS)
             return start(connection, [("User-Agent", "nemo-run-k8s-tracking"), *grant.headers])
-        except BaseException:
+        except BaseException as error:
             connection.close()
+            if isinstance(error, OSError) or (isinstance(error, Refusal) and error.status > 500):
+                self._down_at = time.monotonic()
             raise
 
     @contextlib.contextmanager
@@ -202,8 +204,6 @@ class Api:
             raise CannotAskError(f"cannot trust {self}: {error.verify_message}; {advice}") from error
         except (OSError, http.client.HTTPException) as error:
             scope.check()
-            if isinstance(error, ConnectionRefusedError):
-                self._down_at = time.monotonic()
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             raise TransientError(f"cannot reach {self}: {cause}; check the network or VPN, and --context") from error
 
@@ -211,6 +211,8 @@ class Api:
         status, message = refusal.status, refusal.message
         # A restarted API server denies everything until it has loaded its roles and accounts.
         warming_up = status in (401, 403) and time.monotonic() - self._down_at < _WARM_UP_SECONDS
+        if status == 500 and "x509:" in message:
+            return CannotAskError(f"{message}; pod-logs gets past that with --insecure-skip-tls-verify-backend")
         if status in (408, 410, 429) or status >= 500 or warming_up:
             return TransientError(f"{self} answered {status}: {message}", refusal.retry_after)
         if status == 401:

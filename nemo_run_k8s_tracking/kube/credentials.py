@@ -8,6 +8,7 @@ import json
 import math
 import os
 import re
+import signal
 import ssl
 import subprocess
 import sys
@@ -69,7 +70,9 @@ def _obtain(context: Context) -> Grant:
         elif "exec" in user and not token and not certificate:
             status = _run_plugin(context)
             token, expires = status.get("token"), times.unix(status.get("expirationTimestamp")) or math.inf
-            certificate, key = (status.get(name, "").encode() for name in ("clientCertificateData", "clientKeyData"))
+            certificate, key = (
+                (status.get(name) or "").encode() for name in ("clientCertificateData", "clientKeyData")
+            )
         return Grant(_headers(user, token), _tls(context.cluster, certificate, key), expires)
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise CannotAskError(f"cannot load the credentials of context {context.name!r}: {error}") from None
@@ -133,13 +136,20 @@ def _run_plugin(context: Context) -> Json:
             env={**environment, "KUBERNETES_EXEC_INFO": json.dumps(request, default=str)},
             stdin=None if interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
+            start_new_session=not interactive,  # so that its children can be ended with it
         )
     except FileNotFoundError:
         hint = plugin.get("installHint") or "install it, or put it on PATH"
         raise CannotAskError(f"the kubeconfig's login plugin {command!r} was not found; {hint}") from None
+
+    def kill() -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if process.returncode is None:
+                (os.kill if interactive else os.killpg)(process.pid, signal.SIGKILL)
+
     with process, contextlib.ExitStack() as cleanup:
-        cleanup.callback(process.kill)
-        cleanup.callback(scope.current().on_cancel(process.kill))
+        cleanup.callback(kill)
+        cleanup.callback(scope.current().on_cancel(kill))
         try:
             output, _ = process.communicate(timeout=_LOGIN_SECONDS if interactive else _PLUGIN_SECONDS)
         except subprocess.TimeoutExpired:

@@ -50,7 +50,11 @@ def load(kubeconfig: str | os.PathLike[str] | None, context: str | None, preferr
     chosen = contexts[name]
     cluster = entries["clusters"].get(str(chosen.get("cluster")), {})
     if not cluster.get("server"):
-        raise CannotAskError(f"context {name!r} names no cluster with a server; see `kubectl config view`")
+        known = ", ".join(entries["clusters"]) or "none"
+        raise CannotAskError(
+            f"context {name!r} uses cluster {chosen.get('cluster')!r}, which has no server; "
+            f"the kubeconfig's clusters: {known}"
+        )
     user = entries["users"].get(str(chosen.get("user")), {})
     return Context(name, str(chosen.get("namespace") or "default"), _server(cluster, name), cluster, user, files)
 
@@ -125,7 +129,9 @@ def _in_cluster(files: Sequence[Path], contexts: Json) -> Context:
         if contexts:
             known = ", ".join(contexts)
             raise NotConfiguredError(f"the kubeconfig has no current context; pass --context with one of: {known}")
-        looked = ", ".join(map(str, files)) or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        if files:
+            raise NotConfiguredError(f"the kubeconfig {files[0]} is empty of contexts; set KUBECONFIG to another")
+        looked = os.environ.get("KUBECONFIG") or "~/.kube/config"
         raise NotConfiguredError(f"no kubeconfig in {looked}, and no in-cluster account; set KUBECONFIG")
     namespace = SERVICE_ACCOUNT / "namespace"
     return Context(

@@ -7,15 +7,16 @@ other log goes to a folder of the writer's own. `copy.json` is written last, and
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import shutil
 import threading
 import time
 import uuid
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import lines
@@ -49,7 +50,7 @@ class Copy:
 
     @property
     def size(self) -> int:
-        return sum(file.stat().st_size for _, file in self.parts)
+        return self._sizes().total()
 
     @property
     def is_complete(self) -> bool:
@@ -58,6 +59,17 @@ class Copy:
     @property
     def worth(self) -> tuple[int, bool, int]:
         return EXTENTS.index(self.extent), not self.gaps, self.size
+
+    def covers(self, other: Copy) -> bool:
+        """Whether it holds at least as much of every node."""
+        mine = self._sizes()
+        return all(mine[node] >= size for node, size in other._sizes().items())
+
+    def _sizes(self) -> Counter[str | None]:
+        sizes: Counter[str | None] = Counter()
+        for origin, file in self.parts:
+            sizes[origin.node] += file.stat().st_size
+        return sizes
 
     def replay(self, emit: Emit, tail: int | None, rank: int | None) -> None:
         if self.extent == TAIL and tail is None:
@@ -98,15 +110,28 @@ def best_copy(record: Path) -> Copy | None:
             copies.append((copy := Copy.load(folder), copy.worth))
         except FileNotFoundError:  # Another process has just replaced it with a better one.
             continue
-    usable = [(copy, worth) for copy, worth in copies if copy.parts or copy.extent != PARTIAL]
-    return max(usable, key=lambda each: each[1])[0] if usable else None
+    ranked = [
+        copy
+        for copy, _ in sorted(copies, key=lambda each: each[1], reverse=True)
+        if copy.parts or copy.extent != PARTIAL
+    ]
+    if not ranked:
+        return None
+    best = ranked[0]
+    for other in ranked[1:]:  # A node whose pod went early may be in an earlier copy only.
+        known = {origin.node for origin, _ in best.parts}
+        if extra := tuple(part for part in other.parts if part[0].pod and part[0].node and part[0].node not in known):
+            gap = Gap(f"the lines of {extra[0][0].pod} are from an earlier save, and may stop short")
+            best = replace(best, parts=best.parts + extra, gaps=(*best.gaps, gap))
+    return best
 
 
 class Writer:
     """Takes chunks from any number of threads."""
 
-    def __init__(self, record: Path) -> None:
+    def __init__(self, record: Path, *, mirror: bool = True) -> None:
         self.written = 0
+        self._mirror = mirror
         self._record = record
         self._folder: Path | None = None
         self._open: dict[Origin, tuple[int, int]] = {}  # descriptor and next offset
@@ -116,6 +141,16 @@ class Writer:
     def have(self) -> dict[Origin, int]:
         """Return how much of each of the nodes' files is stored already."""
         return {origin: file.stat().st_size for origin, file in Copy.load(self._record / "logs" / _SHARED).parts}
+
+    def lines_of(self, rank: int) -> int:
+        """Return how many lines of that rank's own file are stored."""
+        parts = Copy.load(self._record / "logs" / _SHARED).parts
+        return sum(
+            block.count(b"\n")
+            for origin, file in parts
+            if origin.pod and origin.rank == rank
+            for block in _blocks(file)
+        )
 
     def __call__(self, item: Chunk | Gap) -> None:
         with self._lock:
@@ -139,15 +174,13 @@ class Writer:
         folder = self._folder or self._choose_folder(shared=False)
         if extent != PARTIAL or folder.name != _SHARED:
             files.write(folder / "copy.json", {"extent": extent, "gaps": [vars(gap) for gap in self._gaps]})
-        best = best_copy(self._record)
         for other in (self._record / "logs").glob("*"):
-            # Of equals, each process might pick another to keep, so only a copy that is worth less goes.
-            if best and other.name != _SHARED and (other / "copy.json").exists():
-                try:
-                    if Copy.load(other).worth < best.worth:
+            with contextlib.suppress(FileNotFoundError):  # Another process has removed one of the two.
+                if other.name != _SHARED and (other / "copy.json").exists():
+                    ours, theirs = Copy.load(folder), Copy.load(other)
+                    # Of two equals, each process would remove the other's, so only a copy that is worth less goes.
+                    if theirs.worth < ours.worth and ours.covers(theirs):
                         shutil.rmtree(other, ignore_errors=True)
-                except FileNotFoundError:
-                    continue
 
     def close(self) -> None:
         with self._lock:
@@ -159,7 +192,7 @@ class Writer:
         return self._folder
 
     def _create(self, chunk: Chunk) -> int:
-        folder, origin = self._folder or self._choose_folder(chunk.offset is not None), chunk.origin
+        folder, origin = self._folder or self._choose_folder(self._mirror and bool(chunk.origin.file)), chunk.origin
         words = "-".join(filter(None, (origin.node, (origin.file or "").removesuffix(".log")))) or "log"
         name = files.safe_name(words, [origin.uid, origin.container, origin.file, origin.rank])
         if not (folder / f"{name}.json").exists():
@@ -183,7 +216,7 @@ class TailKeeper:
             return
         node = item.origin.node
         chunks = self._chunks[node]
-        chunks.append(Chunk(item.origin, item.data))
+        chunks.append(Chunk(item.origin, item.data))  # with no offset: the copy begins in mid-file
         self._sizes[node] += len(item.data)
         while (excess := self._sizes[node] - self._share) > 0:
             first = chunks.popleft()
@@ -196,7 +229,7 @@ class TailKeeper:
             self._cut = True
 
     def store(self, record: Path) -> None:
-        writer = Writer(record)
+        writer = Writer(record, mirror=False)
         try:
             for chunk in itertools.chain(*self._chunks.values()):
                 writer(chunk)

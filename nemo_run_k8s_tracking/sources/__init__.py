@@ -24,7 +24,8 @@ class Sources:
         if subject.pin.kind == SKYPILOT:
             self._server, self._kubernetes = [ClusterServer(subject)], ClusterPods(subject)
         elif subject.pin.kind == MANAGED:
-            self._server, self._kubernetes = [ManagedServer(subject)], ManagedPods(subject)
+            controller = ManagedServer(subject)
+            self._server, self._kubernetes = [controller], ManagedPods(subject, controller)
         else:
             self._kubernetes = kubeflow.Kubeflow(subject)
 

@@ -39,6 +39,7 @@ class Subject:
         self.once = notices.Once()
         self.verified = False  # Whether the job's own record has been seen to match the pin.
         self.end_is_known = self.is_part = False
+        self.name_is_live = False  # Whether a cluster of its name has been seen, with or without this job.
         self.doubt: Exception | None = None  # Why cancelling it would be a guess.
         self._lock = threading.Lock()
         self._api: Api | None = None
@@ -71,6 +72,10 @@ class Subject:
         part.once, part.is_part, part._api = self.once, True, self.api
         return part
 
+    def refuse_to_guess(self) -> None:
+        if self.doubt:
+            raise self.doubt
+
     def learn(self, **facts: Any) -> None:
         """Add to the pin what it lacks."""
         with self._lock:
@@ -78,7 +83,7 @@ class Subject:
                 self.pin, **{key: value for key, value in facts.items() if getattr(self.pin, key) is None}
             )
 
-    def locate(self, namespace: str, uid: str, label: str | None = None) -> None:
+    def locate(self, namespace: str, uid: str | None = None, label: str | None = None) -> None:
         context = self.api.context
         self.learn(server=context.server, context=context.name, namespace=namespace, uid=uid, label=label)
 
@@ -87,7 +92,7 @@ class Subject:
         if self.pin.server in (None, self.api.context.server) and self.namespace == (
             self.pin.namespace or self.namespace
         ):
-            return GoneError(message) if self.pin.uid else NotFoundError(message)
+            return GoneError(message) if self.pin.server or self.pin.uid else NotFoundError(message)
         ran = f"namespace {self.pin.namespace!r} of context {self.pin.context!r} ({self.pin.server})"
         return NotFoundError(f"{message}; it ran in {ran}, so check -n and --context")
 
@@ -105,6 +110,7 @@ class LogRequest:
     tail_bytes: int | None = None
     node: int | None = None
     resume: Mapping[Origin, int] = field(default_factory=dict)
+    lines_had: Callable[[int], int] | None = None  # of a rank's own file, where that is more than this read gave
     quiet: bool = False  # Set when no person is reading.
 
 

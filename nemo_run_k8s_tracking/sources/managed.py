@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -81,6 +82,8 @@ class ManagedServer:
     poll_seconds = 5.0
 
     def __init__(self, subject: Subject) -> None:
+        # Set when the job's own server no longer has it: pods made after that time are another job's.
+        self.disowned_at: float | None = None
         self._subject = subject
         self._server = Server.at(subject.pin.endpoint)
 
@@ -113,12 +116,14 @@ class ManagedServer:
         tasks: list[Json] = self._server.call("managed", job_id=pin.job_id, experiment=pin.experiment)
         first = min(tasks, key=lambda task: task.get("task_id") or 0, default=None)
         if first is None or not is_pinned(first, pin):
+            if pin.endpoint in (None, self._server.address):
+                self.disowned_at = (first and first.get("submitted_at")) or math.inf
             what = "another job under the id" if first else "no managed job"
             raise NotFoundError(f"{self._server} has {what} {pin.job_id}; check `sky api info`")
         self._subject.learn(
             submitted_at=first.get("submitted_at"), task=first.get("job_name"), endpoint=self._server.address
         )
-        self._subject.verified = True
+        self._subject.verified, self.disowned_at = True, None
         return tasks
 
 
@@ -126,13 +131,13 @@ class ManagedPods:
     name = KUBERNETES
     poll_seconds = 5.0
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    def __init__(self, subject: Subject, server: ManagedServer) -> None:
+        self._subject, self._server = subject, server
 
     def status(self) -> JobStatus:
         def managed(attempt: JobStatus) -> JobStatus:
             pin = self._subject.pin
-            status = state.as_managed(attempt, pin.job_id or 0, single_task=bool(pin.app_id))
+            status = state.as_managed(attempt, pin.job_id or 0, last_task=bool(pin.app_id) and self._subject.verified)
             return replace(status, submitted_at=pin.submitted_at)
 
         try:
@@ -140,8 +145,11 @@ class ManagedPods:
         except LastResort as poorer:
             answer = poorer.answer
             raise LastResort(str(poorer), lambda: managed(answer())) from None
-        except NotFoundError as error:  # With the pods gone, the job may be between two attempts.
-            raise NotFoundError(str(error)) from None
+        except NotFoundError as error:
+            if self._server.disowned_at is None:
+                raise TransientError(f"{error}. It may be between two attempts, which only the server knows") from None
+            # No pods where it ran, and no controller to make new ones.
+            raise (self._subject.absent(str(error)) if self._subject.pin.server else error) from None
 
     def watch(self) -> Iterator[JobStatus]:
         return iter(())
@@ -160,6 +168,8 @@ class ManagedPods:
                     _read_attempt(attempt, request, emit)
                 elif not last_look and not status.finished:
                     self._subject.once.say(f"waiting for the job to start. {status.message}")
+            except LastResort:
+                return ClusterPods(attempt).logs(request, emit)  # It has no table, and offers the containers' logs.
             except (NotFoundError, TransientError):
                 # Before the first pods, only wait if this cluster is known to be the job's.
                 if not read and (last_look or not self._subject.pin.namespace):
@@ -167,7 +177,7 @@ class ManagedPods:
             if last_look:
                 if not read:
                     raise NotFoundError("its pods hold no log")
-                return
+                return None
             request.over.wait(3)
             scope.check()
 
@@ -181,9 +191,11 @@ class ManagedPods:
         subject, pin = self._subject, self._subject.pin
         earliest = (pin.submitted_at or pin.launched_after or 0) - rows.CLOCK_SKEW
 
+        latest = self._server.disowned_at or math.inf
+
         def wanted(pod: Json) -> bool:
             named = pin.task in (None, pods.annotations_of(pod).get("skypilot-managed-job-name"))
-            return managed_id_of(pod) == pin.job_id and named and pods.created(pod) >= earliest
+            return managed_id_of(pod) == pin.job_id and named and earliest <= pods.created(pod) < latest
 
         widen = not (subject.where.namespace or pin.namespace)
         search = resolver.Search(subject.api, subject.namespace, widen, wanted, subject.patience)
@@ -196,7 +208,7 @@ class ManagedPods:
             for cluster in clusters:
                 if cluster.namespace != subject.namespace:
                     subject.once.say(f"found the job in namespace {cluster.namespace!r}, not in {subject.namespace!r}")
-                subject.learn(namespace=cluster.namespace, context=subject.api.context.name)
+                subject.locate(cluster.namespace)
                 return cluster
         raise search.failure(f"managed job {pin.job_id}")
 

@@ -17,6 +17,7 @@ from ..record.store import Record
 from ..sources import KINDS
 from ..sources.base import MANAGED, SKYPILOT, Subject, Where
 from ..sources.skypilot import resolver
+from ..sources.skypilot.rows import within_launch
 from ..tracking.tracker import Tracker
 from . import experiments, handles
 from .experiments import Experiment, Task
@@ -31,7 +32,7 @@ def find(target: str, job_id: int | None, task: str | int | None, where: Where, 
     try:
         tracker.read()
     except (NotFoundError, CannotAskError) as error:
-        if tracker.record or tracker.subject.pin.app_id:
+        if tracker.record or tracker.subject.pin.app_id or tracker.subject.name_is_live:
             raise
         tracker = _from_record(tracker.subject, error)
         tracker.read()
@@ -47,12 +48,41 @@ def for_app(handle: str, where: Where, experiment: Experiment | None = None, nam
         if pin.kind not in (SKYPILOT, MANAGED):
             tasks = [each for each in experiment.tasks() if each.name == pin.task]
             pin = replace(pin, namespace=namespace or (tasks[0].namespace if tasks else None))
-    for record, stored in store.named(pin.kind, pin.cluster):
+    record, stored = next(
+        ((each, kept) for each, kept in store.named(pin.kind, pin.cluster) if _is_its_record(each, kept, pin)),
+        (None, pin),
+    )
+    subject = Subject(replace(pin, **{key: value for key, value in vars(stored).items() if value is not None}), where)
+    if subject.pin.launched_before is None and pin.cluster != pin.experiment:
+        exact = (
+            f"{pin.cluster} --job {pin.job_id}"
+            if pin.kind == SKYPILOT
+            else pin.cluster
+            if pin.kind == MANAGED
+            else f"{pin.kind}/{pin.cluster}"
+        )
+        unsure = f"no experiment in {experiments.home()} says when {pin.app_id} was launched"
+        subject.once.say(f"{unsure}, so a later job with its names would be taken for it")
+        subject.doubt = UsageError(f"{unsure}; to cancel whichever job has its names now: nemo-k8s cancel {exact}")
+    return Tracker(subject, record)
+
+
+def _is_its_record(record: Record, stored: Pin, pin: Pin) -> bool:
+    if stored.app_id == pin.app_id and (stored.launched_before or not pin.launched_before):
         # An id may be used again once its folder is deleted; the earlier pin is then older than the folder.
-        current = (stored.launched_before or stored.submitted_at or 0) >= (pin.launched_after or 0) - 60
-        if stored.app_id == pin.app_id and pin.experiment in (None, stored.experiment) and current:
-            return Tracker(Subject(stored, where), record)
-    return Tracker(Subject(pin, where))
+        return (
+            pin.experiment in (None, stored.experiment)
+            and (stored.launched_before or 0) >= (pin.launched_after or 0) - 60
+        )
+    # It was stored under its cluster's name, or with no times to go by.
+    seen = record.end() or record.last_seen()
+    same_names = (
+        stored.app_id in (None, pin.app_id)
+        and stored.job_id == pin.job_id
+        and seen
+        and seen.name in (pin.task, pin.cluster)
+    )
+    return bool(same_names and pin.launched_before and within_launch(stored.submitted_at or 0, pin, slack=0))
 
 
 def _resolve(target: str, job_id: int | None, task: str | int | None, where: Where, for_cancel: bool) -> Tracker:
@@ -141,6 +171,7 @@ def _from_record(subject: Subject, error: NotFoundError | CannotAskError) -> Tra
     found = [
         (record, stored)
         for record, stored in store.named(pin.kind, pin.cluster)
+        or [each for each in store.everything() if each[1].label == pin.cluster]
         if pin.job_id in (None, stored.job_id)
         and where.namespace in (None, stored.namespace)
         and where.context in (None, stored.context)

@@ -45,7 +45,7 @@ def ask(subject: Subject, sources: Sequence[Source], question: Callable[[Source]
             answer = question(source)
         except (CannotAskError, NotFoundError) as error:
             misses[source.name] = error
-            if isinstance(error, GoneError) and source.name == KUBERNETES:
+            if isinstance(error, GoneError) and source.name == KUBERNETES and subject.pin.uid:
                 break  # The job table went with the pods, so the server knows no more.
         else:
             if SERVER in misses and not isinstance(misses[SERVER], NotConfiguredError):

@@ -21,14 +21,13 @@ def cancel(tracker: Tracker, wait: bool = False, timeout: float = TIMEOUT_SECOND
     status = tracker.read()
     if status.reason == GONE and not status.pods:
         raise NotFoundError("\n  ".join((f"cannot cancel {tracker}. {status.message}", *status.notes)))
-    if tracker.subject.doubt:
-        raise tracker.subject.doubt
+    tracker.subject.refuse_to_guess()
     notes: tuple[str, ...] = ()
     if status.confirmed and status.finished:
         notes = ("It had already ended; nothing was cancelled.",)
     else:
         keep_log = functools.partial(
-            logs.store_tail, tracker, Gap("the log was stored just before the job was cancelled")
+            logs.keep_now, tracker, Gap("the log was stored just before the job was cancelled")
         )
         try:
             _, end = ask(tracker.subject, tracker.sources.for_state(), lambda source: source.cancel(keep_log))

@@ -29,6 +29,7 @@ class Tracker:
         self.last: JobStatus | None = None
         self.answered: Source | None = None
         self.tail_tried = False
+        self._possible_record: Record | None = None
 
     def __str__(self) -> str:
         pin = self.subject.pin
@@ -105,8 +106,11 @@ class Tracker:
         """Record a reading, and return it, or the recorded end if that knows better."""
         pin = self.subject.pin
         status = replace(status, job_id=status.job_id or pin.job_id, namespace=status.namespace or pin.namespace)
-        if not self.record and self.subject.verified and (pin.app_id or status.finished):
-            self.record = Record.for_pin(pin)
+        if not self.record and self.subject.verified:
+            # A job that is only looked at gets a record when it ends, unless someone has saved it already.
+            self._possible_record = self._possible_record or Record.for_pin(pin)
+            if pin.app_id or status.finished or self._possible_record.exists:
+                self.record = self._possible_record
         if self.record and status.source != RECORD and status.reason != GONE:
             with best_effort():
                 self.open_record().save_status(status)

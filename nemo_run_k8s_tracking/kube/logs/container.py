@@ -26,16 +26,17 @@ def has_log(pod: Json, container: str) -> bool:
     return bool({"running", "terminated"} & {*status.get("state", {}), *status.get("lastState", {})})
 
 
+class _PodGone(Exception):
+    """Nothing more can be read: the pod is deleted or replaced, or its container removed."""
+
+
 class ContainerLog:
     def __init__(self, api: Api, pod: Json, origin: Origin, options: LogOptions, emit: Emit) -> None:
         self.done = False
         self.has_run = has_log(pod, origin.container or "")
-        self._api, self.origin, self._options, self._emit = api, origin, options, emit
-        self._namespace, self._name, self._container = (
-            pod["metadata"]["namespace"],
-            pods.name(pod),
-            origin.container or "",
-        )
+        self.origin, self._api, self._options, self._emit = origin, api, options, emit
+        self._namespace, self._name = pod["metadata"]["namespace"], pods.name(pod)
+        self._container = origin.container or ""
         self._who = f"pod {self._name}, container {self._container}"
         self._cursor, self._filter, self._once = Cursor(), Filter(options), notices.Once()
         self._began = time.monotonic()
@@ -44,6 +45,11 @@ class ContainerLog:
         self._tail = options.tail if self.has_run else None
         self._patience, self._silence = retry.PLAIN, _SHORTEST_SILENCE
         self._pieces_seen = self._kubelet_errors = 0
+        self._last_gap: Gap | None = None
+
+    @property
+    def reached_its_limit(self) -> bool:
+        return self._filter.done
 
     def read(self) -> None:
         """Pass on what the log holds now, from where this object has got to."""
@@ -57,48 +63,57 @@ class ContainerLog:
 
     def follow(self) -> None:
         """Pass on the log until the container has ended for good."""
-        self._patience = retry.FOLLOWER
+        self._patience = retry.ONCE  # Every retry is a whole step, which checks that the pod is still the same.
         pause = 0.1
         with self._outliving_the_pod():
             while not self.done and not self._filter.done:
-                before = self._pieces_seen
-                retry.call(self._step, self._patience)
-                pause = 0.1 if self._pieces_seen > before else min(pause * 2, _LONGEST_POLL)
+                before, began = self._pieces_seen, time.monotonic()
+                retry.call(self._step, retry.FOLLOWER)
+                # Time with no connection is when lines are lost, so only steps that return at once are spaced out.
+                eventful = self._pieces_seen > before or time.monotonic() - began > 1
+                pause = 0.02 if eventful else min(max(pause * 2, 0.2), _LONGEST_POLL)
                 scope.sleep(0 if self.done else pause)
         self.done = True
 
+    def _pod(self) -> Json:
+        try:
+            pod = self._api.get(path("pods", self._namespace, self._name), self._patience)
+        except NotFoundError:
+            raise _PodGone from None
+        if pods.uid(pod) != self.origin.uid:
+            raise _PodGone
+        return pod
+
     def _step(self) -> None:
         # The pod is read first: only a response that began after the container stopped is known to be whole.
-        pod = self._api.get(path("pods", self._namespace, self._name), retry.ONCE)
-        if pods.uid(pod) != self.origin.uid:
-            raise NotFoundError(f"pod {self._name} was replaced")
-        over = pods.has_ended(pod)
-        if not has_log(pod, self._container):
+        pod = self._pod()
+        over, status = pods.has_ended(pod), pods.container_status(pod, self._container)
+        self.has_run |= has_log(pod, self._container)
+        if not self.has_run:
             self._await_start(pod, over)
             return
-        self.has_run = True
-        status = pods.container_status(pod, self._container)
-        ended, running = status["state"].get("terminated"), "running" in status["state"] and not over
+        state = status.get("state", {})
+        ended, running = state.get("terminated"), "running" in state and not over
         last_run = over or bool(ended and not pods.will_restart(pod, self._container, ended))
         try:
             if self._tail is not None:
-                self._read_file()  # This fixes the starting place. A tail asked for again after a cut would move it.
+                self._drain()  # This fixes the starting place. A tail asked for again after a cut would move it.
             if status.get("restartCount", 0) > self._restarts:
-                self._cross_restart(status["restartCount"])
+                self._cross_restart(status["restartCount"], runs_kept=1 if "waiting" in state else 2)
+            before = self._pieces_seen
             if running:
                 self._stream()
             else:
-                before = self._pieces_seen
                 self._drain()
                 # A proxy may wind up a cut cleanly, so the end is where another reading brings nothing new.
                 if self._pieces_seen == before:
                     self._cursor.may_skip, self.done = True, last_run
             self._kubelet_errors = 0
         except (KubeletError, RejectedError):
-            # The kubelet says these for a moment around a restart or a deletion, and for good once a log is removed.
-            if self._cursor.may_skip and not running and not last_run:
-                return
-            self._kubelet_errors += 1
+            # The kubelet says these for a moment around a restart, and for good once it has removed a container.
+            if (pods.terminating(pod) or (over and self._cursor.stamp)) and not running:
+                raise _PodGone from None
+            self._kubelet_errors += not (self._cursor.may_skip and not running and not last_run)
             if self._kubelet_errors > _KUBELET_ERRORS_TOLERATED:
                 raise
 
@@ -128,9 +143,9 @@ class ContainerLog:
                     return
             self._find_place()
 
-    def _cross_restart(self, restarts: int) -> None:
-        if restarts - self._restarts - self._cursor.may_skip > 1:
-            self._gap("it restarted several times unseen, and the node keeps the logs of two runs only")
+    def _cross_restart(self, restarts: int, runs_kept: int) -> None:
+        if restarts - self._restarts + 1 - self._cursor.may_skip > runs_kept:
+            self._gap("it restarted unseen, and the node has dropped the log of an earlier run")
         self._finish_previous_run()
         notices.say(f"{self._who} restarted (restart {restarts})")
         self._restarts = restarts
@@ -153,8 +168,8 @@ class ContainerLog:
         return self._cursor.in_step
 
     def _give_up_place(self) -> None:
-        self._gap("its log was rotated while no one was connected, and only the newest file is served")
-        self._cursor.may_skip = True
+        self._gap("its log was rotated around a reconnect, and only the newest file is served")
+        self._cursor.may_skip, self._tail = True, None
 
     def _read_file(self, previous: bool = False) -> None:
         last_end = None
@@ -171,7 +186,7 @@ class ContainerLog:
     def _request(self, follow: bool = False, previous: bool = False) -> bool:
         """Read one response, and return whether it ended cleanly. Raises TransientError only if it gave nothing."""
         options, cursor, before = self._options, self._cursor, self._pieces_seen
-        resume_at = cursor.rewind()
+        resume_at = cursor.since_time
         arguments: dict[str, object] = {
             "container": self._container,
             "follow": follow,
@@ -183,11 +198,16 @@ class ContainerLog:
             # For a tail of 0, one line is read and not shown, to have a place to resume from.
             arguments["tail_lines"] = None if self._tail is None else max(self._tail, 1)
             arguments["since_seconds"] = options.since and max(1, round(options.since + time.monotonic() - self._began))
-        response = open_log(self._api, self._namespace, self._name, resume_at or options.since_time, arguments)
+        try:
+            response = open_log(self._api, self._namespace, self._name, resume_at or options.since_time, arguments)
+        except NotFoundError as error:
+            self._pod()
+            raise KubeletError(str(error)) from None  # The pod is there, so it is its node that is missing.
+        cursor.rewind()
         try:
             with contextlib.closing(response):
                 for data in response.chunks(self._silence if follow else READ_SECONDS):
-                    self._deliver(cursor.feed(data, live=follow))
+                    self._deliver(cursor.feed(data, live=follow and not options.grep))
                     if self._filter.done:
                         return False
         except TransientError as error:
@@ -209,15 +229,20 @@ class ContainerLog:
 
     def _gap(self, why: str) -> None:
         after = f" after {self._cursor.stamp}" if self._cursor.stamp else ""
-        self._emit(Gap(f"lines of {self._who}{after} may be missing: {why}", self._name, self._container))
+        gap = Gap(f"lines of {self._who}{after} may be missing: {why}", self._name, self._container)
+        if gap != self._last_gap:
+            self._emit(gap)
+        self._last_gap = gap
 
     @contextlib.contextmanager
     def _outliving_the_pod(self) -> Iterator[None]:
         try:
             yield
-        except NotFoundError:
+        except _PodGone:
             if self.has_run and not self._cursor.may_skip:
-                self._gap("the pod was deleted before the end of its log was seen")
+                with contextlib.suppress(PlaceLost):
+                    self._deliver(self._cursor.flush())
+                self._gap("the pod was deleted, or its log removed, before the end was seen")
         except PlaceLost:
             self._gap("the container restarted while its previous log was being read")
         except KubeletError as error:

@@ -39,7 +39,7 @@ class Cursor:
     def __init__(self) -> None:
         self.may_skip = False  # Set when nothing more is to be had after our place; the next new byte clears it.
         self._heads: list[bytes] = []  # the starts of the latest lines; the last is our place
-        self._stamp = b""
+        self._stamp = self._highest_stamp = b""
         self._sent = 0  # bytes of that line passed on, with its stamp
         self._line_open = False
         self.rewind()
@@ -59,20 +59,22 @@ class Cursor:
         """What this response holds after its last whole line."""
         return self._splitter.held
 
-    def rewind(self) -> str | None:
-        """Prepare for a new response, and return the `sinceTime` to ask for."""
+    @property
+    def since_time(self) -> str | None:
+        """Where to ask the next response to begin: a second early, for a line served after ours but stamped before."""
+        return times.rfc3339(_time(self._heads[-1]) // times.NANOSECONDS - 1) if self._heads else None
+
+    def rewind(self) -> None:
+        """Begin a new response."""
         self._splitter = lines.Splitter()
         self._at_line_start = True
         self._unstamped = b""
         self._to_skip = 0
         self._seeking = bool(self._heads)
-        if not self._seeking:
-            return None
-        self._place = self._heads[-1].partition(b"\r")[0]  # the part that any first piece of that line holds
-        self._twins = sum(head.startswith(self._place) for head in self._heads)
-        self._newest = max(map(_time, self._heads))
-        # A second early, for a line that is served later than ours but stamped earlier.
-        return times.rfc3339(_time(self._place) // times.NANOSECONDS - 1)
+        if self._seeking:
+            self._place = self._heads[-1].partition(b"\r")[0]  # the part that any first piece of that line holds
+            self._twins = sum(head.startswith(self._place) for head in self._heads)
+            self._newest = max(map(_time, [*self._heads, self._highest_stamp + b" "]))
 
     def feed(self, data: bytes, live: bool = False) -> list[Piece]:
         """Return what is new in `data`. With `live`, that includes an unfinished progress bar."""
@@ -147,6 +149,8 @@ class Cursor:
             del self._heads[:-_REMEMBERED_LINES]
         self._heads.append(line[:_HEAD_BYTES])
         self._stamp, self._sent = stamp, 0
+        if stamp > self._highest_stamp:  # A node's clock can be set back.
+            self._highest_stamp = stamp
 
 
 def _time(line: bytes) -> int:

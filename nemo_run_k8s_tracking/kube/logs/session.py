@@ -101,7 +101,8 @@ class Session:
                     followed.add(log)
                     threads.start(functools.partial(self._guard, log, log.follow))
                 idle = threads.wait(poll) and len(followed) == len(self._logs)
-                last_look = idle and not self._over and not self._selection.expects_more(retry.FOLLOWER)
+                satisfied = all(log.reached_its_limit for log in followed)
+                last_look = idle and not self._over and (satisfied or not self._selection.expects_more(retry.FOLLOWER))
                 if self._discover(retry.FOLLOWER, self._options.without_tail()):
                     poll = _SHORTEST_POLL
                     continue

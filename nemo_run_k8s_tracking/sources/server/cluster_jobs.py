@@ -51,7 +51,9 @@ class ClusterServer:
         ServerLog(fetch, self._checked_row().nodes, request, emit).run()
 
     def cancel(self, keep_log: Callable[[], None]) -> None:
-        self._server.call("cancel", cluster=self._subject.pin.cluster, job_id=self._checked_row().job_id)
+        row = self._checked_row()
+        self._subject.refuse_to_guess()
+        self._server.call("cancel", cluster=self._subject.pin.cluster, job_id=row.job_id)
 
     def survivors(self) -> list[str]:
         raise CannotAskError("it cannot see a job's processes")
@@ -74,6 +76,7 @@ class ClusterServer:
             if error.cluster_status == "STOPPED":
                 raise self._absent(f"{server} has stopped cluster {pin.cluster!r}") from None
             raise TransientError(str(error)) from None
+        subject.name_is_live = True
         row = rows.choose(table, subject, server.clock_ahead, _SLACK_SECONDS)
         if by_name and pin.label and server.call("label", cluster=pin.cluster) != pin.label:
             raise NotFoundError(f"{server} has a cluster {pin.cluster!r}, but not with these pods")

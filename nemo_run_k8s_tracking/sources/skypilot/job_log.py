@@ -114,6 +114,7 @@ class JobLog:
         wanted = range(self._nodes) if request.node is None else [request.node]
         lost = sorted(set(wanted) - {log.rank for log in logs if log.complete})
         shown = {log.rank: log.run_lines for log in logs}
+        shown |= {rank: request.lines_had(rank) for rank in lost} if request.lines_had else {}
         partial = request.tail is not None or request.tail_bytes is not None
         kept: dict[Origin, deque[bytes]] = defaultdict(functools.partial(deque, maxlen=request.tail))
 

@@ -48,5 +48,5 @@ def _jobs_of(api: Api, cluster: Cluster) -> list[JobStatus]:
         status = sighting.status()
         jobs = [replace(status, notes=(*status.notes, table.problem)) if table.problem else status]
     if cluster.managed_id is not None:
-        return [state.as_managed(jobs[-1], cluster.managed_id, single_task=False)]
+        return [state.as_managed(jobs[-1], cluster.managed_id, last_task=False)]
     return jobs

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -34,10 +35,11 @@ class NodeLog:
         self.rank: int | None = None
         self.run_lines = 0
         self.complete = False
-        self._api, self._pod, self._request, self._emit = api, pod, {**request, "first": True}, emit
+        self._api, self._pod, self._request, self._emit = api, pod, {**request, "first": True, "inodes": {}}, emit
         self._base = self._origin = origin
         self._received = {each.file or "": size for each, size in have.items() if each.uid == origin.uid}
-        self._splitter = lines.Splitter()
+        self._splitter, self._file = lines.Splitter(), ""
+        self._generations: Counter[str] = Counter()
         self._attempts = self._failures = 0
 
     def read(self, over: threading.Event | None = None) -> None:
@@ -64,7 +66,7 @@ class NodeLog:
             for message, payload in remote.messages(
                 self._api, self._pod, request, finish=over.is_set if over else bool
             ):
-                progressed |= "offsets" not in message
+                progressed |= "file" in message or "caught_up" in message
                 self._take(message, payload)
         except TransientError:
             self._failures += ended and not progressed
@@ -83,11 +85,10 @@ class NodeLog:
             self._pass_on(self._splitter.feed(payload))
         elif "caught_up" in message:
             self._pass_on(self._splitter.progress())
-        elif "truncated" in message:
-            self._pass_on(self._splitter.flush())
-            self._received[message["truncated"]] = 0
-            why = f"{message['truncated']} in pod {self._base.pod} was truncated; what it held unread is lost"
-            self._emit(Gap(why, self._base.pod, self._base.container))
+        elif "opened" in message:
+            self._request["inodes"][message["opened"]] = message["inode"]
+        elif "replaced" in message:
+            self._begin_again(message["replaced"], message["lost"])
         elif self._request.pop("first", False):
             self._request.update(tail=None, tail_bytes=None)  # The start is fixed now, and a resume must not move it.
             self._received.update(message["offsets"])
@@ -95,16 +96,28 @@ class NodeLog:
                 self._switch_to(file)
                 self._emit(Chunk(self._origin, b"", offset))
 
+    def _begin_again(self, file: str, lost: bool) -> None:
+        """The file was rotated or truncated. What follows is a stream of its own, whose offsets start at 0."""
+        self._pass_on(self._splitter.flush())
+        self._received[file], self._file = 0, ""
+        self._generations[file] += 1
+        self._request["inodes"].pop(file, None)
+        if lost:
+            why = f"{file} in pod {self._base.pod} was rotated or truncated; what it held unread is lost"
+            self._emit(Gap(why, self._base.pod, self._base.container))
+
     def _switch_to(self, file: str) -> None:
-        if file != self._origin.file:
+        if file != self._file:
             self._pass_on(self._splitter.flush())
-            self._origin = replace(self._base, file=file, rank=rank_of(file))
+            generation = self._generations[file]
+            self._file = file
+            self._origin = replace(self._base, file=f"{file}.{generation}" if generation else file, rank=rank_of(file))
             self._received.setdefault(file, 0)
             self.rank = self._origin.rank if self._origin.rank is not None else self.rank
 
     def _pass_on(self, data: bytes) -> None:
         if data:
-            offset = self._received[self._origin.file or ""] - len(self._splitter.held) - len(data)
+            offset = self._received[self._file] - len(self._splitter.held) - len(data)
             if self._origin.rank is not None:
                 self.run_lines += data.count(b"\n")
             self._emit(Chunk(self._origin, data, offset))

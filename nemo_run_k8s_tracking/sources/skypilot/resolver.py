@@ -67,6 +67,10 @@ class Search:
                 seen |= places
                 yield list(filter(None, (fetch(self.api, *place, self.patience) for place in sorted(places))))
 
+    @property
+    def was_allowed(self) -> bool:
+        return self._denied is None
+
     def failure(self, what: str, hint: str = "") -> Exception:
         """Return the error for when no round held the job."""
         if self._denied:

@@ -93,7 +93,9 @@ def _search(subject: Subject) -> Sighting:
             return None
         return with_row(subject, sight(api, cluster, {"job_id": pin.job_id}, subject.patience))
 
-    search = resolver.Search(api, subject.namespace, subject.where.namespace is None, wanted, subject.patience)
+    search = resolver.Search(
+        api, subject.namespace, not (subject.where.namespace or pin.namespace), wanted, subject.patience
+    )
     others: list[Cluster] = []
     for clusters in search.rounds():
         if len(clusters) > 1 and not pin.app_id and pin.submitted_at is None:
@@ -107,6 +109,9 @@ def _search(subject: Subject) -> Sighting:
             _settle_on(subject, found[0])
             return found[0]
         others += clusters
+        subject.name_is_live |= bool(clusters)
+    if pin.server and search.was_allowed:  # They were here, though no row tied them to the job.
+        raise subject.absent(f"its pods are no longer in namespace {subject.namespace!r} of {api}")
     if others:
         raise NotFoundError(_no_such_job(subject, others[0]))
     clash = f"names differ in case, dots and underscores, and there is {', '.join(sorted(alike))}" if alike else ""
@@ -122,9 +127,11 @@ def _settle_on(subject: Subject, sighting: Sighting) -> None:
             subject.doubt = UsageError(
                 f"{pin.cluster} is in another namespace; to cancel it, pass -n {cluster.namespace}"
             )
+    if not pin.app_id:
+        subject.pin = replace(pin, cluster=cluster.name)  # It may have been asked for by its label.
     # A launched job is tied to pods by its row. Without one, they are looked for afresh each time.
-    if sighting.row or not pinned_by_time:
-        subject.locate(cluster.namespace, pods.uid(cluster.members[0]), cluster.label)
+    tied = sighting.row or not pinned_by_time
+    subject.locate(cluster.namespace, pods.uid(cluster.members[0]) if tied else None, cluster.label if tied else None)
 
 
 def with_row(subject: Subject, sighting: Sighting) -> Sighting | None:

@@ -83,6 +83,7 @@ class ClusterPods:
     def cancel(self, keep_log: Callable[[], None]) -> None:
         subject, sighting = self._subject, look(self._subject)
         cluster, row = sighting.cluster, sighting.row
+        subject.refuse_to_guess()
         if cluster.managed_id is not None:
             raise UsageError(
                 f"{cluster.name} runs a managed job, which would be recovered; cancel managed/{cluster.managed_id}"

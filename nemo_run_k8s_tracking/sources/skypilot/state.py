@@ -56,6 +56,8 @@ def from_row(cluster: Cluster, table: Table, row: Row) -> JobStatus:
     elif not row.ended and row.job_id in table.dead_drivers:
         message = f"SkyPilot's driver for the job has died in pod {pods.name(cluster.members[0])}. {_RELAUNCH}"
         status = _overruled(status, Finding(State.FAILED, "DriverDied", message))
+    elif status.state is State.FAILED and loss and cluster.managed_id is not None:
+        status = _overruled(status, loss)  # The other ranks fail when one is lost, and that is recovered from.
     elif status.state is State.FAILED and row.exit_code in (None, job_rows.KILLED, -9):
         status = _killed(status, cluster, table, loss)
     notes = [
@@ -96,10 +98,10 @@ def from_pods(cluster: Cluster, table: Table) -> JobStatus:
     return _placed(_overruled(JobStatus(state=finding.state), finding), cluster, idle)
 
 
-def as_managed(attempt: JobStatus, job_id: int, single_task: bool) -> JobStatus:
+def as_managed(attempt: JobStatus, job_id: int, last_task: bool) -> JobStatus:
     """Turn one attempt's state into the managed job's. The controller may recover it, or run a next task."""
     status = replace(attempt, kind=MANAGED, job_id=job_id, idle_gpus=0)
-    if not attempt.finished or (attempt.state is State.SUCCEEDED and single_task):
+    if not attempt.finished or (attempt.state is State.SUCCEEDED and last_task):
         return status
     if attempt.confirmed and attempt.reason in (None, "NonZeroExit", "SetupFailed", "Cancelled"):
         return replace(status, confirmed=False)

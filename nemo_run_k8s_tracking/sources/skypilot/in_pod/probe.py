@@ -15,7 +15,7 @@ import time
 
 TYPE_CHECKING = False  # Importing `typing` would add a tenth to the time that a status takes.
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, BinaryIO
 
     Json = dict[str, Any]
 
@@ -173,28 +173,60 @@ def starting_offsets(request: Json) -> dict[str, int]:
     return offsets
 
 
-def send_new_bytes(request: Json, offsets: dict[str, int]) -> bool:
-    sent = False
-    for name, path in log_files(request):
-        offset, size = offsets.get(name, 0), os.path.getsize(path)
-        if size < offset:
-            send({"truncated": name})
-            offset = 0
-        if size > offset:
-            with open(path, "rb") as file:
-                file.seek(offset)
-                for block in iter(lambda: file.read(max(0, min(BLOCK, size - file.tell()))), b""):  # noqa: B023
-                    send({"file": name}, block)
-                offset, sent = file.tell(), True
-        offsets[name] = offset
-    return sent
+class Follower:
+    """Keeps each file open, so that the end of one that is rotated away can still be read."""
+
+    def __init__(self, request: Json) -> None:
+        self.offsets = starting_offsets(request)
+        self._request = request
+        self._files: dict[str, BinaryIO] = {}
+
+    def send_new_bytes(self) -> bool:
+        sent = False
+        for name, path in log_files(self._request):
+            try:
+                now = os.stat(path)
+                if name in self._files and os.fstat(self._files[name].fileno()).st_ino != now.st_ino:
+                    sent |= self._send_rest(name)
+                    self._files.pop(name).close()
+                    self._begin_again(name, lost=False)
+                if name not in self._files:
+                    self._open(name, path)
+            except FileNotFoundError:
+                continue
+            if os.fstat(self._files[name].fileno()).st_size < self.offsets[name]:
+                self._begin_again(name, lost=True)
+            sent |= self._send_rest(name)
+        return sent
+
+    def _open(self, name: str, path: str) -> None:
+        self._files[name] = open(path, "rb", buffering=0)  # noqa: SIM115
+        self.offsets.setdefault(name, 0)
+        inode = os.fstat(self._files[name].fileno()).st_ino
+        if self._request.get("inodes", {}).pop(name, inode) != inode:
+            self._begin_again(name, lost=True)
+        send({"opened": name, "inode": inode})
+
+    def _begin_again(self, name: str, lost: bool) -> None:
+        self.offsets[name] = 0
+        send({"replaced": name, "lost": lost})
+
+    def _send_rest(self, name: str) -> bool:
+        descriptor, start = self._files[name].fileno(), self.offsets[name]
+        size = os.fstat(descriptor).st_size  # fixed first, or a busy file would never let the next one be read
+        while self.offsets[name] < size:
+            block = os.pread(descriptor, min(BLOCK, size - self.offsets[name]), self.offsets[name])
+            if not block:
+                break
+            send({"file": name}, block)
+            self.offsets[name] += len(block)
+        return self.offsets[name] > start
 
 
 def logs(request: Json) -> None:
     """Send the files from their offsets. Once told to finish, go on until they have been quiet for "settle" seconds."""
-    client = Client()
-    offsets = starting_offsets(request)
-    send({"offsets": dict(reversed(list(offsets.items())))})
+    client, follower = Client(), Follower(request)
+    send({"offsets": dict(reversed(list(follower.offsets.items())))})
     sent_at = grown_at = time.monotonic()
     finishing_since = None
     while True:
@@ -205,7 +237,7 @@ def logs(request: Json) -> None:
         last_pass = finishing_since is not None and (
             now - grown_at >= settle or now - finishing_since > LONGEST_DRAIN_SECONDS
         )
-        grew = send_new_bytes(request, offsets)
+        grew = follower.send_new_bytes()
         if last_pass:
             return
         if grew:
