@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from ..errors import AmbiguousTargetError, CannotAskError, NotFoundError, Transi
 from ..kube import pods, retry
 from ..model import ENDED_UNKNOWN, Emit, JobStatus, Json, Pin, State
 from .base import KUBERNETES, MANAGED, SERVER, SKYPILOT, LastResort, LogRequest, Subject
-from .server.client import Server
+from .server.client import FRESH_SECONDS, Server
 from .server.log import ServerLog
 from .skypilot import resolver, rows, state
 from .skypilot.cluster import Cluster, managed_id_of
@@ -79,13 +80,14 @@ def is_pinned(task: Json, pin: Pin) -> bool:
 
 class ManagedServer:
     name = SERVER
-    poll_seconds = 5.0
+    poll_seconds = 10.0  # The server starts a process for each question.
 
     def __init__(self, subject: Subject) -> None:
         # Set when the job's own server no longer has it: pods made after that time are another job's.
         self.disowned_at: float | None = None
         self._subject = subject
         self._server = Server.at(subject.pin.endpoint)
+        self._latest: tuple[float, list[Json]] = (0, [])
 
     def status(self) -> JobStatus:
         return status_of(self._tasks())
@@ -98,18 +100,22 @@ class ManagedServer:
             return self._server.stream("managed_logs", is_late, job_id=self._subject.pin.job_id, follow=follow)
 
         def attempt() -> int:
-            return sum(task.get("recovery_count") or 0 for task in self._tasks())
+            return sum(task.get("recovery_count") or 0 for task in self._recent_tasks())
 
-        nodes = rows.Row(0, "", resources=self._tasks()[0].get("resources")).nodes
+        nodes = rows.Row(0, "", resources=self._recent_tasks()[0].get("resources")).nodes
         ServerLog(fetch, nodes, request, emit, attempt).run()
 
     def cancel(self, keep_log: Callable[[], None]) -> None:
-        self._tasks()
+        self._recent_tasks()
         self._server.call("managed_cancel", job_id=self._subject.pin.job_id)
 
     def survivors(self) -> list[str]:
         # The controller takes the cluster down before it reports CANCELLED.
         return [] if self.status().finished else ["its cluster, which SkyPilot is taking down"]
+
+    def _recent_tasks(self) -> list[Json]:
+        read_at, tasks = self._latest
+        return tasks if tasks and time.monotonic() - read_at < FRESH_SECONDS else self._tasks()
 
     def _tasks(self) -> list[Json]:
         pin = self._subject.pin
@@ -124,6 +130,7 @@ class ManagedServer:
             submitted_at=first.get("submitted_at"), task=first.get("job_name"), endpoint=self._server.address
         )
         self._subject.verified, self.disowned_at = True, None
+        self._latest = time.monotonic(), tasks
         return tasks
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -71,6 +72,7 @@ class Tracker:
         """Return the end. It outlasts outages; with `persistent`, also refusals and a job that is not found."""
         pause, refusals = _FIRST_POLL_SECONDS, 0
         while True:
+            asked = time.monotonic()
             try:
                 before, status = self.last, self.settled(self.read())
             except (CannotAskError, NotFoundError) as error:
@@ -79,17 +81,17 @@ class Tracker:
                     raise
                 self.report_outage(error)
             else:
-                refusals = 0
+                refusals, took = 0, time.monotonic() - asked
                 show(status)
                 if status.finished:
                     return status
-                if self._watch(show) or not before or before.state is not status.state:
-                    pause = _FIRST_POLL_SECONDS / 5
+                if self._watch(show):
+                    continue
+                changed = not before or before.state is not status.state
+                pause = max(took, _FIRST_POLL_SECONDS if changed else pause)  # A slow source is not to be kept busy.
+            pause = min(pause, self.answered.poll_seconds if self.answered else _OUTAGE_POLL_SECONDS)
             scope.sleep(pause)
-            pause = min(
-                max(pause * 2, _FIRST_POLL_SECONDS),
-                self.answered.poll_seconds if self.answered else _OUTAGE_POLL_SECONDS,
-            )
+            pause *= 2
 
     def report_outage(self, error: Exception) -> None:
         self.subject.once.say(f"the state is UNKNOWN for now; {error}", key="outage")

@@ -13,12 +13,11 @@ from ...model import Emit, JobStatus
 from ..base import SERVER, SKYPILOT, LogRequest, Subject
 from ..skypilot import rows
 from ..skypilot.rows import Row
-from .client import Server, ServerSaysError
+from .client import FRESH_SECONDS, Server, ServerSaysError
 from .log import ServerLog
 
 # Only the row's time tells a later launch from ours here, so the margin is less than a launch takes.
 _SLACK_SECONDS = 20.0
-_FRESH_SECONDS = 5.0
 
 
 class ClusterServer:
@@ -61,7 +60,7 @@ class ClusterServer:
     def _checked_row(self) -> Row:
         """The name may have been launched again since the last reading, unless that was moments ago."""
         read_at, row = self._latest
-        return row if row and time.monotonic() - read_at < _FRESH_SECONDS else self._row()[0]
+        return row if row and time.monotonic() - read_at < FRESH_SECONDS else self._row()[0]
 
     def _row(self) -> tuple[Row, list[Row]]:
         subject, server, pin = self._subject, self._server, self._subject.pin
