@@ -170,7 +170,7 @@ def save(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Copy a job's state and log into the record, and print the log's folder."""
+    """Copy a job's state and log into the record. Prints the log's folder."""
     from . import screens
 
     tracker = targets.find(target, job, task, Where(namespace, context, kubeconfig))
@@ -223,7 +223,7 @@ def pod_logs(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """`kubectl logs`, but it loses and repeats no line when a connection drops."""
+    """`kubectl logs` that never loses or repeats a line."""
     if container and inline_container:
         raise UsageError("name the container once: with -c, or after the pod")
     as_json = format is Format.json
@@ -262,7 +262,7 @@ def pod_logs(
 
 @app.command()
 def doctor(namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None) -> None:
-    """Check the kubeconfig, reach, permissions, versions and the NeMo Run hook."""
+    """Check the set-up, and name each fix. It covers the kubeconfig, permissions, versions and the NeMo Run hook."""
     from . import doctor as checks
 
     raise typer.Exit(0 if checks.run(Where(namespace, context, kubeconfig)) else exit_codes.CANNOT_ASK)

@@ -1,10 +1,8 @@
 """Job tables, log folders, labels and cancel, as each SkyPilot release's own code makes them."""
 
 import json
-import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,10 +12,9 @@ from ..support.fake_objects import SkyCluster
 from . import environments
 
 NAME = "A_Long.Experiment_Title_1798188391601110076"
-IN_THE_POD = f"""
-import json, os, sky
+IN_THE_POD = """
+import os
 from sky.skylet import constants, job_lib
-from sky.utils import common_utils
 
 for name in ("fails", "runs"):
     added = job_lib.add_job(name, "1a2b3c4d", "sky-" + name, "1x[CPU:1]")
@@ -27,15 +24,29 @@ for name in ("fails", "runs"):
     print(name, file=open(os.path.expanduser(folder + "/tasks/run.log"), "w"), flush=True)
 getattr(job_lib, "set_exit_codes", lambda *_: None)(1, [137, 3])
 job_lib.set_status(1, job_lib.JobStatus.FAILED)
-print(json.dumps([common_utils.make_cluster_name_on_cloud({NAME!r}, 42), os.path.dirname(sky.__file__)]))
 """
+# The labels of the release's template, then whatever its provisioner adds before it creates the pod.
+ON_THE_SERVER = f"""
+import inspect, json, os, re, sky
+from unittest import mock
+from sky.provision.kubernetes import instance
+from sky.utils import common_utils
 
+label = common_utils.make_cluster_name_on_cloud({NAME!r}, 42)
+template = open(os.path.join(os.path.dirname(sky.__file__), "templates/kubernetes-ray.yml.j2")).read()
+section = template[template.index("available_node_types:") :].partition("\\n      spec:")[0]
+labels = dict.fromkeys(re.findall(r"(?m)^ +(skypilot-cluster\\S*): ..cluster_name_on_cloud..", section), label)
+pod = dict(metadata=dict(labels=labels), spec=dict(containers=[dict(name="ray-node", resources=dict())]))
 
-def rendered_names(template, section):
-    """Return the keys that the release's pod template sets to the cluster's name, in labels or annotations."""
-    metadata = template[template.index("available_node_types:") :].partition("\n      spec:")[0]
-    block = re.search(rf"\n {{8}}{section}:\n((?: {{9,}}.*\n|\n| *\{{%.*\n)*)", metadata)[1]
-    return re.findall(r"(?m)^ +(skypilot-cluster[\w-]*): ", block)
+def create(namespace, pod, *_, **__):
+    print(json.dumps(pod["metadata"]), flush=True)
+    os._exit(0)
+
+instance._create_namespaced_pod_with_retries = create
+config = mock.Mock(count=1, tags=dict(), node_config=pod, provider_config=dict(namespace="ml", context="fake", timeout=1))
+given = dict(region="fake", cluster_name={NAME!r}, cluster_name_on_cloud=label, config=config)
+instance._create_pods(*(given[name] for name in inspect.signature(instance._create_pods).parameters))
+"""
 
 
 @pytest.mark.timeout(600)
@@ -43,19 +54,16 @@ def rendered_names(template, section):
     ("release", "exit_code"), [("==0.9.3", None), ("==0.10.5", None), ("==0.11.2", 3), (">=0.14", 3)]
 )
 def test_release(api, tmp_path, release, exit_code):
-    python = environments.create(tmp_path / "venv", sys.executable, f"skypilot{release}")
+    python = environments.create(tmp_path / "venv", sys.executable, f"skypilot[kubernetes]{release}", "greenlet")
     cluster = SkyCluster(api, table=False)
     home = api.home_of(cluster.head)
     shutil.rmtree(home / "sky")
     (home / ".sky/python_path").write_text(str(python))
-    printed = environments.tool(
-        python, "-c", IN_THE_POD, HOME=home, SKYPILOT_USER_ID="1a2b3c4d", SKYPILOT_DISABLE_USAGE_COLLECTION=1
-    )
-    label, package = json.loads(printed.splitlines()[-1])
-
-    template = Path(package, "templates/kubernetes-ray.yml.j2").read_text()
-    cluster.head["metadata"]["labels"] = dict.fromkeys(rendered_names(template, "labels"), label)
-    cluster.head["metadata"]["annotations"] = dict.fromkeys(rendered_names(template, "annotations"), NAME)
+    variables = {"HOME": home, "SKYPILOT_USER_ID": "1a2b3c4d", "SKYPILOT_DISABLE_USAGE_COLLECTION": 1}
+    variables["KUBECONFIG"] = api.write_kubeconfig()
+    made = json.loads(environments.tool(python, "-c", IN_THE_POD + ON_THE_SERVER, **variables).splitlines()[-1])
+    cluster.head["metadata"] |= {"labels": made["labels"], "annotations": made.get("annotations")}
+    assert (NAME in json.dumps(made)) == bool(exit_code)  # The name's annotation came with the exit codes.
 
     failed, running = find_job(NAME, 1), find_job(NAME, 2)
     assert (failed.status().state, failed.status().confirmed, failed.status().exit_code) == (
