@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import sys
 
@@ -6,8 +7,8 @@ import pytest
 
 from .cli_reference import reference
 from .support.fake_api import Refusal
-from .support.fake_objects import SkyCluster
-from .support.processes import ROOT, Running, nemo_k8s, numbered, run
+from .support.fake_objects import PlainPod, SkyCluster
+from .support.processes import BIN, ROOT, Running, nemo_k8s, numbered, run
 
 
 def test_status_as_json_has_the_promised_keys(sky):
@@ -84,6 +85,17 @@ def test_pod_logs_as_json_lines(pod):
     ]
     common = {"pod": "web", "container": "app", "timestamp": "2023-11-14T22:13:20.500000Z"}
     assert entries == [common | {"text": "caf\ufffd", "partial": False}, common | {"text": "rest", "partial": True}]
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_on_a_terminal_each_pod_has_a_colour_unless_told_not_to(api, no_color):
+    for name in "ab":
+        PlainPod(api, name, labels={"app": "x"}).log.write(b"hi\n")
+    program = "import pty, sys; pty.spawn(sys.argv[1:])"
+    command = [BIN / "nemo-k8s", "pod-logs", "-l", "app=x", "--prefix"]
+    shown = run("python", "-c", program, *command, env={"NO_COLOR": no_color}).out
+    assert re.sub(r"\x1b\[\d+m", "", shown).split() == ["[pod/a/app]", "hi", "[pod/b/app]", "hi"]
+    assert len(set(re.findall(r"\x1b\[[1-9]\d*m", shown))) == (0 if no_color else 2)
 
 
 def test_doctor_names_the_missing_permission_and_fails_only_for_a_vital_one(api):

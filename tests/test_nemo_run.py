@@ -229,7 +229,7 @@ def test_the_rules_agree_with_skypilots_own(nemo_run, monkeypatch):
     from sky.skylet.job_lib import JobStatus
     from sky.utils import common_utils
 
-    from nemo_run_k8s_tracking.sources import managed
+    from nemo_run_k8s_tracking.sources.managed import server as managed
     from nemo_run_k8s_tracking.sources.skypilot import cluster, rows
 
     ours = {each: rows.status_of(rows.Row(1, each.value), []) for each in JobStatus}

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from nemo_run_k8s_tracking import State
-from nemo_run_k8s_tracking.sources import managed
+from nemo_run_k8s_tracking.sources.managed import server as managed
 from nemo_run_k8s_tracking.sources.skypilot import state
 from nemo_run_k8s_tracking.sources.skypilot.cluster import Cluster
 from nemo_run_k8s_tracking.sources.skypilot.rows import Row

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from .. import notices, times
 from ..model import JobStatus, LogLine, PodStatus, State
-from ..sources.base import MANAGED, SKYPILOT
+from ..sources.base import MANAGED, SKYPILOT, target_of
 
 _STYLES = {
     State.PENDING: "yellow",
@@ -58,7 +58,11 @@ def status(job: JobStatus) -> None:
         if job.started_at and (job.ended_at or not job.finished)
         else None
     )
-    title = f"job {job.job_id} of {job.cluster}" if job.kind == SKYPILOT and job.job_id else target(job)
+    title = (
+        f"job {job.job_id} of {job.cluster}"
+        if job.kind == SKYPILOT and job.job_id
+        else target_of(job.kind, job.cluster, job.job_id)
+    )
     facts = {
         "Job": title + (f" ({job.name})" if job.name and job.name != job.cluster else ""),
         "Namespace": job.namespace,
@@ -98,17 +102,18 @@ def last_lines(log: Iterable[LogLine]) -> None:
         show(Text(), text(f"`nemo-k8s logs --tail 10` shows the other {len(nodes) - _NODES_SHOWN} nodes too.", "dim"))
 
 
-def target(job: JobStatus) -> str:
-    """Return what to type to ask about the job."""
-    return {SKYPILOT: job.cluster, MANAGED: f"{MANAGED}/{job.job_id}"}.get(job.kind, f"{job.kind}/{job.cluster}")
-
-
 def listing(jobs: Sequence[JobStatus], with_namespace: bool) -> None:
     now, rows = time.time(), []
     latest = {(job.namespace, job.pods[:1]): job for job in jobs}
     for job in jobs:
         idle = job.idle_gpus and latest[job.namespace, job.pods[:1]] is job
-        cells = [job.namespace, target(job), job.job_id if job.kind == SKYPILOT else None, job.user, len(job.pods)]
+        cells = [
+            job.namespace,
+            target_of(job.kind, job.cluster, job.job_id),
+            job.job_id if job.kind == SKYPILOT else None,
+            job.user,
+            len(job.pods),
+        ]
         gpus = text(f"{job.idle_gpus} idle", "bold yellow") if idle else text(sum(pod.gpus for pod in job.pods) or "-")
         since = job.submitted_at or min((pod.created_at for pod in job.pods if pod.created_at), default=None)
         word = "controller" if job.reason == "Controller" else f"{job.state}{'' if job.confirmed else '?'}"

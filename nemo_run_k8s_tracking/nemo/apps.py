@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .. import lines, notices, targets
+from .. import lines, notices
 from ..errors import TrackingError
 from ..model import JobStatus, Pin, State
 from ..record.store import best_effort
@@ -19,10 +19,11 @@ from ..sources.server import endpoint
 from ..stream import Channel
 from ..targets import handles
 from ..targets.experiments import Experiment
+from ..targets.recorded import for_app
 from ..tracking import logs
 from ..tracking.tracker import Tracker
 
-_OUTAGE_MEMORY_SECONDS = 5.0  # NeMo Run asks several times in a row for one line of its table.
+_MEMORY_SECONDS = 5.0  # NeMo Run asks several times in a row for one line of its table.
 _PIN_AT_EXIT_SECONDS = 10.0
 _STALLED_LOG_SECONDS = 300.0
 
@@ -33,7 +34,7 @@ _lock = threading.Lock()
 class App:
     def __init__(self, tracker: Tracker) -> None:
         self.tracker = tracker
-        self._outage: tuple[float, JobStatus] | None = None
+        self._memory: tuple[float, JobStatus] | None = None  # an answer to repeat, and until when
         self._printers: set[threading.Thread] = set()
         self._printed_at = 0.0
 
@@ -54,31 +55,32 @@ class App:
         tracker = self.tracker
         if end := tracker.recorded_end():
             return end
-        if self._outage and time.monotonic() < self._outage[0]:
-            return self._outage[1]
+        if self._memory and time.monotonic() < self._memory[0]:
+            return self._memory[1]
         try:
             status = tracker.settled(tracker.read())
         except Exception as error:
             if not self.is_stock_business:
                 tracker.report_outage(error)
             status = JobStatus(state=State.UNKNOWN, reason="CannotAsk", message=str(error))
-            self._outage = time.monotonic() + _OUTAGE_MEMORY_SECONDS, status
+            self._memory = time.monotonic() + _MEMORY_SECONDS, status
         with reporting(f"cannot keep the log of {tracker}"):
             logs.keep_tail(tracker)
         return status
 
     def wait(self) -> None:
         """Return when the job has ended or is gone, and its log is printed. NeMo Run then starts the next task."""
-        while not self.tracker.recorded_end():
+        end = self.tracker.recorded_end()
+        while not end:
             try:
-                self.tracker.wait(persistent=True)
-                break
+                end = self.tracker.wait(persistent=True)
             except Exception as error:
                 self.tracker.report_outage(error)
-                time.sleep(_OUTAGE_MEMORY_SECONDS)
-        self._outage, self._printed_at = None, time.monotonic()
+                time.sleep(_MEMORY_SECONDS)
+        self._printed_at = time.monotonic()
         while self._printers and time.monotonic() - self._printed_at < _STALLED_LOG_SECONDS:
             time.sleep(0.05)
+        self._memory = time.monotonic() + _MEMORY_SECONDS, end  # The end that NeMo Run is told is the one waited for.
 
     def text(self, regex: str | None, follow: bool, persistent: bool = False) -> Iterator[bytes]:
         """Yield the log, with each node's name before its lines."""
@@ -126,7 +128,7 @@ def get(handle: str, experiment: Experiment | None = None) -> App:
     with _lock:
         known = _apps.get(app_id)
         if not known or (experiment and known.tracker.subject.pin.experiment != experiment.id):
-            _apps[app_id] = App(targets.for_app(handle, Where(), experiment))
+            _apps[app_id] = App(for_app(handle, Where(), experiment))
         return _apps[app_id]
 
 

@@ -6,7 +6,8 @@ from ..kube.api import Api
 from ..model import JobStatus
 from . import kubeflow
 from .base import MANAGED, SKYPILOT, Source, Subject
-from .managed import ManagedPods, ManagedServer
+from .managed.pods import ManagedPods
+from .managed.server import ManagedServer
 from .server.cluster_jobs import ClusterServer
 from .skypilot import listing
 from .skypilot.source import ClusterPods

@@ -20,6 +20,11 @@ KUBERNETES = "kubernetes"
 SERVER = "server"
 
 
+def target_of(kind: str, cluster: str, job_id: int | None) -> str:
+    """Return what to type to ask about a job; for a cluster's job, `--job` may have to follow."""
+    return cluster if kind == SKYPILOT else f"{kind}/{job_id if kind == MANAGED else cluster}"
+
+
 @dataclass(frozen=True)
 class Where:
     """The user's `-n`, `--context` and `--kubeconfig`."""

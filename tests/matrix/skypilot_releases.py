@@ -43,7 +43,8 @@ def create(namespace, pod, *_, **__):
     os._exit(0)
 
 instance._create_namespaced_pod_with_retries = create
-config = mock.Mock(count=1, tags=dict(), node_config=pod, provider_config=dict(namespace="ml", context="fake", timeout=1))
+provider = dict(namespace="ml", context="fake", timeout=1)
+config = mock.Mock(count=1, tags=dict(), node_config=pod, provider_config=provider)
 given = dict(region="fake", cluster_name={NAME!r}, cluster_name_on_cloud=label, config=config)
 instance._create_pods(*(given[name] for name in inspect.signature(instance._create_pods).parameters))
 """

@@ -1,0 +1,139 @@
+"""A managed job as the pods of its current attempt show it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ... import notices, scope
+from ...errors import AmbiguousTargetError, CannotAskError, NotFoundError, TransientError
+from ...kube import pods, retry
+from ...model import Emit, JobStatus, Json, Pin
+from ..base import KUBERNETES, SKYPILOT, LastResort, LogRequest, Subject
+from ..skypilot import resolver, rows, state
+from ..skypilot.cluster import Cluster, managed_id_of
+from ..skypilot.source import ClusterPods
+from .server import ManagedServer
+
+
+class ManagedPods:
+    name = KUBERNETES
+    poll_seconds = 5.0
+
+    def __init__(self, subject: Subject, server: ManagedServer) -> None:
+        self._subject, self._server = subject, server
+
+    def status(self) -> JobStatus:
+        def managed(attempt: JobStatus) -> JobStatus:
+            pin = self._subject.pin
+            status = state.as_managed(attempt, pin.job_id or 0, last_task=bool(pin.app_id) and self._subject.verified)
+            return replace(status, submitted_at=pin.submitted_at)
+
+        try:
+            return managed(ClusterPods(self._attempt(self._cluster())).status())
+        except LastResort as poorer:
+            answer = poorer.answer
+            raise LastResort(str(poorer), lambda: managed(answer())) from None
+        except NotFoundError as error:
+            if self._server.disowned_at is None:
+                raise TransientError(f"{error}. It may be between two attempts, which only the server knows") from None
+            # No pods where it ran, and no controller to make new ones.
+            raise (self._subject.absent(str(error)) if self._subject.pin.server else error) from None
+
+    def watch(self) -> Iterator[JobStatus]:
+        return iter(())
+
+    def logs(self, request: LogRequest, emit: Emit) -> None:
+        read: set[tuple[str | None, int | None]] = set()
+        while True:
+            last_look = not request.follow or request.over.is_set()
+            try:
+                attempt = self._attempt(self._cluster())
+                status = ClusterPods(attempt).status()
+                if attempt.pin.job_id is not None and (attempt.pin.uid, attempt.pin.job_id) not in read:
+                    if read:
+                        notices.say(f"the job has been recovered; following its new pods ({status.pods[0].name})")
+                    read.add((attempt.pin.uid, attempt.pin.job_id))
+                    _read_attempt(attempt, request, emit)
+                elif not last_look and not status.finished:
+                    self._subject.once.say(f"waiting for the job to start. {status.message}")
+            except LastResort:
+                return ClusterPods(attempt).logs(request, emit)  # It has no table, and offers the containers' logs.
+            except (NotFoundError, TransientError):
+                # Before the first pods, only wait if this cluster is known to be the job's.
+                if not read and (last_look or not self._subject.pin.namespace):
+                    raise
+            if last_look:
+                if not read:
+                    raise NotFoundError("its pods hold no log")
+                return None
+            request.over.wait(3)
+            scope.check()
+
+    def cancel(self, keep_log: Callable[[], None]) -> None:
+        raise CannotAskError("only the server can cancel a managed job; stopped here, it could be recovered")
+
+    def survivors(self) -> list[str]:
+        raise CannotAskError("only the server knows when a managed job has stopped")
+
+    def _cluster(self) -> Cluster:
+        subject, pin = self._subject, self._subject.pin
+        earliest = (pin.submitted_at or pin.launched_after or 0) - rows.CLOCK_SKEW
+        latest = self._server.disowned_at or math.inf
+
+        def wanted(pod: Json) -> bool:
+            named = pin.task in (None, pods.annotations_of(pod).get("skypilot-managed-job-name"))
+            return managed_id_of(pod) == pin.job_id and named and earliest <= pods.created(pod) < latest
+
+        widen = not (subject.where.namespace or pin.namespace)
+        search = resolver.Search(subject.api, subject.namespace, widen, wanted, subject.patience)
+        for clusters in search.rounds():
+            if len(clusters) > 1:
+                choices = [f"{each.label} -n {each.namespace}  (user {each.user})" for each in clusters]
+                raise AmbiguousTargetError(
+                    f"{len(clusters)} clusters run a managed job {pin.job_id}; ask for one of:", choices
+                )
+            for cluster in clusters:
+                if cluster.namespace != subject.namespace:
+                    subject.once.say(f"found the job in namespace {cluster.namespace!r}, not in {subject.namespace!r}")
+                subject.locate(cluster.namespace)
+                return cluster
+        raise search.failure(f"managed job {pin.job_id}")
+
+    def _attempt(self, cluster: Cluster) -> Subject:
+        pin = Pin(
+            kind=SKYPILOT,
+            cluster=cluster.name,
+            namespace=cluster.namespace,
+            label=cluster.label,
+            uid=pods.uid(cluster.members[0]),
+        )
+        return self._subject.part(pin)
+
+
+def _read_attempt(attempt: Subject, request: LogRequest, emit: Emit) -> None:
+    """Read one attempt's log. Its own end is watched, since the controller deletes the pods soon after."""
+    source, over = ClusterPods(attempt), threading.Event()
+
+    def await_end() -> None:
+        while not request.over.is_set():
+            with contextlib.suppress(CannotAskError):
+                try:
+                    if source.status().finished or any(
+                        each.finished or request.over.is_set() for each in source.watch()
+                    ):
+                        break
+                except NotFoundError:
+                    break
+            scope.sleep(1)
+        over.set()
+
+    with scope.Threads() as threads:
+        if request.follow:
+            threads.start(await_end)
+        retry.call(
+            lambda: source.logs(replace(request, over=over), emit), retry.FOLLOWER if request.follow else retry.ONCE
+        )
