@@ -30,7 +30,12 @@ e2e: install
 demo: install
 	@$(BIN)/python -m e2e.demo
 
-bench: install
+# One of the peers cannot be imported beside NeMo Run's pins.
+.venv-kr8s: | install
+	$(BIN)/uv venv -q --python $(BIN)/python $@
+	$(BIN)/uv pip install -q --python $@/bin/python kr8s==0.20.15
+
+bench: install .venv-kr8s
 	e2e/with-cluster --skypilot $(BIN)/pytest -o python_files='bench_*.py' --timeout 1800 -q $(or $(ARGS),benchmarks)
 
 test-versions: install

@@ -2,13 +2,11 @@
 
 import contextlib
 import re
-import sys
 import time
 
 import pytest
 
-from tests.matrix import environments
-from tests.support.processes import Running
+from tests.support.processes import ROOT, Running
 from tests.support.relay import Relay
 
 PYTHON_CLIENT = """
@@ -52,12 +50,6 @@ SCENARIOS = {
 }
 
 
-@pytest.fixture(scope="module")
-def kr8s_python(tmp_path_factory):
-    """kr8s cannot be imported beside NeMo Run's pins."""
-    return environments.create(tmp_path_factory.mktemp("kr8s"), sys.executable, "kr8s==0.20.15")
-
-
 def outcome(follower, count):
     numbers = re.findall(rb"n=(\d+);", bytes(follower.stdout))
     lost, repeated, code = count - len(set(numbers)), len(numbers) - len(set(numbers)), follower.process.poll()
@@ -66,7 +58,7 @@ def outcome(follower, count):
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_followers(ns, report, kr8s_python, scenario):
+def test_followers(ns, report, scenario):
     load, fault, restart = SCENARIOS[scenario]
     container = {"name": "app", "image": ns.image, "command": ["python3", "-c", WRITER, *map(str, (*load, restart))]}
     ns.pod("writer", "", containers=[container], restartPolicy="OnFailure")
@@ -76,7 +68,7 @@ def test_followers(ns, report, kr8s_python, scenario):
         "`kubectl logs -f`": ("kubectl", "logs", "-f", "writer"),
         "stern": ("stern", "-o", "raw", "writer"),
         "Python client": ("python", "-c", PYTHON_CLIENT, ns.name),
-        "kr8s": (kr8s_python, "-c", KR8S, ns.name),
+        "kr8s": (ROOT / ".venv-kr8s/bin/python", "-c", KR8S, ns.name),
     }
     with contextlib.ExitStack() as stack:
         relay = stack.enter_context(Relay(ns.port))
