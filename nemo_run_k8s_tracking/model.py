@@ -87,6 +87,13 @@ class JobStatus:
         """Whether there is nothing left to wait for: the job has ended, or is gone."""
         return self.state.is_terminal or self.reason in (GONE, ENDED_UNKNOWN)
 
+    @property
+    def app_state(self) -> str:
+        """The name of torchx's AppState for it. Like stock NeMo Run, it counts setup and recovery as running."""
+        if self.state is State.STARTING:
+            return "RUNNING" if self.reason in ("SettingUp", "Recovering", "Restarting") else "PENDING"
+        return self.state.value
+
     def to_json(self) -> dict[str, Any]:
         """Return the object that `nemo-k8s status -o json` prints."""
         pods = [{**asdict(pod), "containers": [asdict(each) for each in pod.containers]} for pod in self.pods]

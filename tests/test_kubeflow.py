@@ -41,6 +41,7 @@ def test_states(api, kind, conditions, has_pod, expected):
         member(api, kind)
     status = find_job(f"{kind}/t").status()
     assert (status.state, status.reason) == expected
+    assert status.app_state == ("RUNNING" if "Restarting" in conditions else expected[0].value)
     assert [(job.kind, job.state) for job in list_jobs()] == [(kind, expected[0])]
 
 

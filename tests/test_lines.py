@@ -1,13 +1,16 @@
 import json
 import re
+import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nemo_run_k8s_tracking import UsageError, lines, notices, times
+from nemo_run_k8s_tracking import LogStream, UsageError, lines, notices, times
 from nemo_run_k8s_tracking.model import Chunk, LogLine, Origin
 from nemo_run_k8s_tracking.sources.skypilot import remote
+
+from .support.processes import eventually
 
 PARTS = st.lists(st.lists(st.sampled_from([b"\n", b"\r", b"a", b"\xe2", b"\x96", b"\x88", b"\xff"])).map(b"".join))
 
@@ -60,6 +63,21 @@ def test_the_probes_messages_survive_any_cuts(payloads, size):
     for header, payload in remote.parse(stream[at : at + size] for at in range(0, len(stream), size)):
         found[header["n"]] += payload
     assert found == payloads
+
+
+def test_a_slow_reader_holds_the_producer_back():
+    produced = []
+
+    def produce(emit):
+        while True:
+            emit(Chunk(Origin(), b"x" * 2**20 + b"\n"))
+            produced.append(1)
+
+    with LogStream(produce) as stream:
+        next(stream)
+        eventually(lambda: len(produced) >= 4)
+        time.sleep(0.2)
+        assert len(produced) <= 6
 
 
 def test_a_lines_text_has_no_line_end_and_survives_any_encoding():

@@ -17,16 +17,6 @@ from . import apps, executor
 from .executor import Stock
 
 
-def app_state(status: JobStatus) -> Any:
-    """Return torchx's AppState for a job of any kind."""
-    from torchx.specs import AppState
-
-    if status.state is State.STARTING:
-        # Stock NeMo Run counts a job's setup, and a recovery, as running.
-        return AppState.RUNNING if status.reason in ("SettingUp", "Recovering", "Restarting") else AppState.PENDING
-    return AppState[status.state.value]
-
-
 def _handle(scheduler: Any, app_id: str) -> str:
     return f"{scheduler.backend}://nemo_run/{app_id}"
 
@@ -69,9 +59,9 @@ def _share_with_stock(module: Any, app_id: str, status: JobStatus) -> JobStatus:
 
 def _response(app_id: str, role: str, status: JobStatus) -> Any:
     from torchx.schedulers.api import DescribeAppResponse
-    from torchx.specs import NONE, ReplicaStatus, Role, RoleStatus
+    from torchx.specs import NONE, AppState, ReplicaStatus, Role, RoleStatus
 
-    state, error = app_state(status), NONE
+    state, error = AppState[status.app_state], NONE
     if status.state is State.FAILED:  # in the shape of torchelastic's reply file, which torchx prints
         extra = {
             "timestamp": int(status.ended_at or time.time()),
