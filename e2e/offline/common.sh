@@ -15,7 +15,7 @@ fail() {
 
 await() {
   for _ in $(seq 480); do
-    "$@" >/dev/null 2>&1 && return
+    "$@" >/dev/null 2>&1 && return 0  # In a trap, a bare return gives the status from before the trap.
     sleep 0.25
   done
   echo "Timed out: $*" >&2
