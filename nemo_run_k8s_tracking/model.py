@@ -92,7 +92,7 @@ class JobStatus:
         """The name of torchx's AppState for it. Like stock NeMo Run, it counts setup and recovery as running."""
         if self.state is State.STARTING:
             return "RUNNING" if self.reason in ("SettingUp", "Recovering", "Restarting") else "PENDING"
-        return self.state.value
+        return self.state.name
 
     def to_json(self) -> dict[str, Any]:
         """Return the object that `nemo-k8s status -o json` prints."""
