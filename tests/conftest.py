@@ -1,6 +1,10 @@
+import contextlib
+import math
+
 import hypothesis
 import pytest
 
+from .support.background import Said
 from .support.fake_api import FakeApi
 from .support.fake_objects import PlainPod, SkyCluster
 from .support.fixtures import home as home
@@ -36,6 +40,14 @@ def sky(api):
 def pod(api):
     """The running pod `web`."""
     return PlainPod(api)
+
+
+@pytest.fixture
+def said(monkeypatch):
+    """Our notices, as in a process that has said nothing yet."""
+    monkeypatch.setattr("nemo_run_k8s_tracking.kube.retry._Announcer.said_at", -math.inf)
+    with contextlib.closing(Said()) as notices:
+        yield notices
 
 
 @pytest.fixture

@@ -1,26 +1,22 @@
-"""A kubeconfig that kubectl accepts works for list, log and exec alike; and what is retried."""
+"""A kubeconfig that kubectl accepts works for list, log and exec alike."""
 
 import base64
 import json
 import os
 import sys
-import threading
 import time
 from urllib.parse import urlsplit
 
 import pytest
 import yaml
 
-from nemo_run_k8s_tracking import CannotAskError, State, find_job, pod_logs, scope
+from nemo_run_k8s_tracking import CannotAskError, State, find_job, pod_logs
 from nemo_run_k8s_tracking.kube import kubeconfig
-from nemo_run_k8s_tracking.kube.api import Api
 from nemo_run_k8s_tracking.kube.proxies import proxy_for
 
-from .support.fake_api import FakeApi, Refusal
+from .support.fake_api import FakeApi
 from .support.fake_objects import PlainPod, SkyCluster
 from .support.proxy import Proxy
-
-PODS = "/api/v1/namespaces/ml/pods"
 
 
 def assert_all_work(api, file=None):
@@ -195,33 +191,3 @@ def test_a_bad_kubeconfig_is_explained_and_never_quoted(tmp_path, text, message)
     with pytest.raises(CannotAskError, match=message) as caught:
         find_job("train", kubeconfig=tmp_path / "config")
     assert "hunter2" not in str(caught.value)
-
-
-def test_transient_faults_are_retried_no_sooner_than_asked(api, monkeypatch):
-    pauses = []
-    monkeypatch.setattr(scope, "sleep", pauses.append)
-    api.refusals += [Refusal(429, times=1, headers={"Retry-After": "7"}), Refusal(500, times=1), Refusal(503, times=1)]
-    assert Api(kubeconfig.load(None, None)).get(PODS)["items"] == []
-    assert len(pauses) == 3
-    assert pauses[0] >= 7
-
-
-@pytest.mark.parametrize(
-    ("status", "tries", "message"), [(401, 2, "rejected the credentials"), (403, 1, "no permission")]
-)
-def test_refusals_are_not_retried_blindly(api, status, tries, message):
-    api.refusals.append(Refusal(status))
-    with pytest.raises(CannotAskError, match=message):
-        list(pod_logs("web"))
-    assert len(api.requests) == tries
-
-
-def test_a_plain_read_gives_up_where_a_follower_waits_and_says_so(api, pod, impatient, capsys):
-    pod.log.write(b"1\n")
-    api.refusals.append(outage := Refusal(503, "/log"))
-    with pytest.raises(CannotAskError, match="answered 503"):
-        list(pod_logs("web"))
-    threading.Timer(4, setattr, (outage, "times", 0)).start()
-    with pod_logs("web", follow=True) as stream:
-        assert next(stream).text == "1"
-    assert "waiting for the log to come back" in capsys.readouterr().err

@@ -1,7 +1,5 @@
 """A job's log files, through the real probe."""
 
-import threading
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +7,7 @@ from hypothesis import strategies as st
 from nemo_run_k8s_tracking import UsageError, find_job, lines
 from nemo_run_k8s_tracking.sources.skypilot.in_pod import probe
 
+from .support.background import our_threads, when
 from .support.fake_objects import DATA, SkyCluster
 from .support.processes import eventually, numbered
 from .support.relay import Relay
@@ -76,8 +75,8 @@ def test_a_follower_waits_for_the_start_shows_progress_live_and_drains_after_the
     cluster = SkyCluster(api)
     cluster.submit(status="PENDING")
     stream = find_job("train").logs(follow=True)
-    threading.Timer(0.5, cluster.write, (b"\r10%",)).start()
-    assert next(stream).raw == b"\r10%"
+    with when(lambda: len(api.processes) >= 5, lambda: cluster.write(b"\r10%")):
+        assert next(stream).raw == b"\r10%"
     cluster.write(b"\n" + numbered(300_000) + b"crash")
     cluster.set("FAILED")
     assert raw(stream) == b"\n" + numbered(300_000) + b"crash"
@@ -124,8 +123,7 @@ def test_an_abandoned_follower_leaves_no_thread_and_no_process_in_the_pod(api, t
     stream = find_job("train").logs(follow=True)
     next(stream)
     del stream
-    eventually(lambda: not [thread for thread in threading.enumerate() if thread.name == "nemo-k8s"], 3)
-    eventually(lambda: all(process.poll() is not None for process in api.processes), 5)
+    eventually(lambda: not our_threads() and not api.runs_a_command())
 
 
 def test_a_hostile_job_name_stays_text(api, tmp_path):

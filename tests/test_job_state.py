@@ -2,7 +2,6 @@
 
 import contextlib
 import sqlite3
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 from nemo_run_k8s_tracking import CannotAskError, State, WaitTimeoutError, find_job, list_jobs
 from nemo_run_k8s_tracking.sources.skypilot.in_pod import probe
 
+from .support.background import when
 from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster
 from .support.processes import eventually
@@ -21,19 +21,21 @@ def test_a_wait_ends_with_the_job_and_uses_one_exec_meanwhile(api, sky):
         job.wait(timeout=2)
     assert caught.value.status.state is State.RUNNING
     assert len(api.asked("/exec")) <= 3
-    threading.Timer(0.5, sky.set, ("FAILED",), {"exit_codes": "3"}).start()
-    end = job.wait()
+    eventually(lambda: not api.runs_a_command())
+    api.requests.clear()
+    with when(lambda: len(api.asked("/exec")) >= 2, lambda: sky.set("FAILED", exit_codes="3")):
+        end = job.wait()
     assert (end.state, end.exit_code, end.confirmed, end.pods[0].phase) == (State.FAILED, 3, True, "Running")
-    eventually(lambda: all(process.poll() is not None for process in api.processes), 5)
+    eventually(lambda: not api.runs_a_command())
 
 
-def test_a_wait_outlasts_an_outage_and_warns_once(api, sky, impatient, capsys):
+def test_a_wait_outlasts_an_outage_and_warns_once(api, sky, impatient, said):
     job = find_job("train", 1)
     api.refusals.append(outage := Refusal(503))
     sky.set("SUCCEEDED")
-    threading.Timer(2, setattr, (outage, "times", 0)).start()
-    assert job.wait().state is State.SUCCEEDED
-    assert capsys.readouterr().err.count("UNKNOWN for now") == 1
+    with when(lambda: said.lines and len(api.requests) > 12, outage.lift):
+        assert job.wait().state is State.SUCCEEDED
+    assert said.count("UNKNOWN for now") == 1
 
 
 def test_a_wait_does_not_hang_on_a_lasting_refusal(api, sky):
@@ -43,10 +45,10 @@ def test_a_wait_does_not_hang_on_a_lasting_refusal(api, sky):
         job.wait()
 
 
-def test_a_wait_ends_when_the_pods_are_gone(sky):
+def test_a_wait_ends_when_the_pods_are_gone(api, sky):
     job = find_job("train")
-    threading.Timer(0.5, sky.delete).start()
-    end = job.wait()
+    with when(lambda: len(api.processes) >= 3, sky.delete):
+        end = job.wait()
     assert (end.state, end.finished) == (State.UNKNOWN, True)
     assert "gone, outcome not seen" in end.message
 

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import pytest
 from nemo_run_k8s_tracking import AmbiguousTargetError, State, find_job
 
 from .support import experiment as launcher
+from .support.background import our_threads, when
 from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster
 from .support.fixtures import isolate
@@ -54,9 +54,8 @@ def launch(nemo, home, monkeypatch):
             if not pinned:
                 patch.setattr(apps, "pin_at_launch", lambda *_: None)
             launcher.launch(title, "train", tasks or ["train"], patch.setattr, skip_status_at_exit=True, **options)
-        for thread in threading.enumerate():
-            if thread.name == "nemo-k8s":
-                thread.join()
+        for thread in our_threads():
+            thread.join()
         apps._apps.clear()
         return nemo.Experiment.from_title(title)
 
@@ -79,13 +78,14 @@ def app_id(experiment):
     return experiment.jobs[0].handle.rpartition("/")[2]
 
 
-def test_status_logs_and_cancel(sky, launch, capfd):
+def test_status_logs_and_cancel(api, sky, nemo, launch, capfd):
     sky.submit("train")
     sky.write(b"loss 1\nother\n", job_id=2)
     experiment = launch(first_job=2)
     assert states(experiment) == ["RUNNING"]
-    threading.Timer(1, lambda: (sky.write(b"loss 2\n", job_id=2), experiment.cancel("train"))).start()
-    experiment.logs("train", regex="loss")
+    elsewhere = nemo.Experiment.from_title("exp")
+    with when(api.runs_a_command, lambda: sky.write(b"loss 2\n", job_id=2), lambda: elsewhere.cancel("train")):
+        experiment.logs("train", regex="loss")
     out = capfd.readouterr().out
     assert (re.findall(r"^(?:loss \d|other)$", out, re.MULTILINE), sky.states()) == (
         ["loss 1", "loss 2"],
@@ -161,8 +161,9 @@ def test_an_inferred_end_does_not_stop_a_cancel(api, launch):
 def test_a_wait_ends_when_the_pods_are_gone(api, sky, launch, may_exec):
     api.refusals += [] if may_exec else [Refusal(403, "/exec")]
     (job,) = launch().jobs
-    threading.Timer(0.5, sky.delete).start()
-    job.wait()
+    api.requests.clear()
+    with when(lambda: len(api.asked("/exec")) >= 2, sky.delete):
+        job.wait()
     assert str(job.state) == "UNKNOWN"
 
 
@@ -176,8 +177,11 @@ def test_the_torchx_scheduler(sky, launch, scheduler):
     with pytest.raises(ValueError, match="only the combined stream"):
         scheduler.log_iter(app, "train", streams="stderr")
 
-    threading.Timer(0.5, lambda: (sky.write(b"last\n"), sky.set("FAILED", exit_codes="137,3"))).start()
-    assert list(scheduler.log_iter(app, "train", should_tail=True)) == ["loss 1\n", "other\n", "last\n"]
+    following = scheduler.log_iter(app, "train", should_tail=True)
+    assert next(following) == "loss 1\n"
+    sky.write(b"last\n")
+    sky.set("FAILED", exit_codes="137,3")
+    assert list(following) == ["other\n", "last\n"]
     described = scheduler.describe(app)
     assert (str(described.state), described.msg) == ("FAILED", "The job failed with exit code 3.")
     assert json.loads(described.structured_error_msg)["message"]["errorCode"] == 3

@@ -1,7 +1,6 @@
 """`pod_logs` against the fake API server."""
 
 import gc
-import threading
 import time
 
 import psutil
@@ -10,6 +9,7 @@ from kubernetes import client, config
 
 from nemo_run_k8s_tracking import CannotAskError, NotFoundError, UsageError, pod_logs
 
+from .support.background import our_threads, when
 from .support.fake_api import Refusal
 from .support.fake_objects import PlainPod, metadata
 from .support.processes import eventually, numbered
@@ -18,10 +18,6 @@ from .support.relay import Relay
 
 def raw(stream):
     return b"".join(line.raw for line in stream)
-
-
-def later(action):
-    threading.Timer(0.3, action).start()
 
 
 @pytest.mark.parametrize("follow", [False, True])
@@ -67,8 +63,8 @@ def test_cuts_lose_and_repeat_nothing(pod, fault, follow):
     pod.log.faults = [(fault, size) for size in (5, 1234, 1233, 20_001)]
     with pod_logs("web", follow=follow) as stream:
         first = next(stream).raw
-        later(pod.exit)
-        assert first + raw(stream) == numbered(1000)
+        with when(lambda: not (follow and pod.log.faults), pod.exit):
+            assert first + raw(stream) == numbered(1000)
 
 
 def test_a_clean_end_is_not_the_containers_end(pod):
@@ -113,13 +109,8 @@ def test_a_tail_does_not_move_when_the_connection_drops(pod, api, tail, shown):
     pod.log.write(numbered(5))
     pod.log.faults = [("", 1 << 30), ("reset", 0)]
 
-    def write_during_the_outage():
-        eventually(lambda: pod.log.streams >= 2)
-        pod.log.write(numbered(5, "new"))
-        pod.exit()
-
-    later(write_during_the_outage)
-    assert raw(pod_logs("web", follow=True, tail=tail)) == shown + numbered(5, "new")
+    with when(lambda: pod.log.streams >= 2, lambda: pod.log.write(numbered(5, "new")), pod.exit):
+        assert raw(pod_logs("web", follow=True, tail=tail)) == shown + numbered(5, "new")
 
 
 @pytest.mark.parametrize("status_lags", [False, True])
@@ -132,7 +123,7 @@ def test_a_restart_while_disconnected(pod, api, capsys, status_lags):
     eventually(lambda: len(api.requests) > 3)
     pod.log.previous.append((time.time_ns(), b"A2\n"))
     pod.log.write(b"B\n")
-    outage.times = 0
+    outage.lift()
     assert [next(stream).text, next(stream).text] == ["A2", "B"]
     pod.status["restartCount"] = 1
     pod.exit()
@@ -159,8 +150,8 @@ def test_a_follower_waits_for_the_start_and_says_why(pod, api, capsys):
     api.add("events", {"metadata": metadata("e"), "reason": "FailedMount", "message": 'secret "s" not found'})
     api.refusals.append(Refusal(400, "/log", times=3, message="is waiting to start: ContainerCreating"))
     pod.log.write(numbered(3))
-    later(lambda: (eventually(lambda: api.asked("/events")), pod.exit()))
-    assert raw(pod_logs("web", follow=True, tail=1)) == numbered(3)
+    with when(lambda: api.asked("/events"), pod.exit):
+        assert raw(pod_logs("web", follow=True, tail=1)) == numbered(3)
     assert 'secret "s" not found' in capsys.readouterr().err
 
 
@@ -221,9 +212,9 @@ def test_an_idle_stream_stops_and_leaves_nothing(pod, api, how):
         del stream
         gc.collect()
     else:
-        later(stream.close)
-        assert list(stream) == []
-    eventually(lambda: not [thread for thread in threading.enumerate() if thread.name == "nemo-k8s"], 3)
+        with when(lambda: pod.log.streams >= 2, stream.close):
+            assert list(stream) == []
+    eventually(lambda: not our_threads())
     assert not [each for each in psutil.Process().net_connections() if each.raddr and each.raddr.port == api.port]
 
 

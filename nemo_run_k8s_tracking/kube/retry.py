@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import tenacity
 
@@ -20,6 +20,7 @@ BRIEF = 3.0  # where another source may know the answer
 ONCE = 0.0
 FOLLOWER = math.inf
 
+_LONGEST_FAILURE = 45.0  # An attempt that lasted longer had been working.
 _backoff = tenacity.wait_random_exponential(multiplier=0.2, max=4)
 
 
@@ -30,7 +31,7 @@ def call(attempt: Callable[[], T], patience: float) -> T:
         wait=_pause,
         stop=tenacity.stop_before_delay(patience),
         sleep=scope.sleep,
-        before_sleep=_announce if patience == FOLLOWER else None,
+        before_sleep=_Announcer() if patience == FOLLOWER else None,
         reraise=True,
     )(attempt)
 
@@ -48,14 +49,16 @@ def _pause(state: tenacity.RetryCallState) -> float:
 class _Announcer:
     """Says that a follower is waiting, once a minute however many threads are."""
 
+    said_at: ClassVar[float] = -math.inf
+
     def __init__(self) -> None:
-        self._last = -math.inf
+        self._began = self._tried_at = -math.inf
 
     def __call__(self, state: tenacity.RetryCallState) -> None:
-        waited, now = state.seconds_since_start or 0, time.monotonic()
-        if waited >= 2 and now - self._last >= 60:
-            self._last = now
-            notices.say(f"waiting for the log to come back ({times.age(waited)} so far): {_fault(state)}")
-
-
-_announce = _Announcer()
+        now = time.monotonic()
+        if now - self._tried_at > _LONGEST_FAILURE:  # The stream had been open, so the outage begins here.
+            self._began = now
+        self._tried_at = now + state.upcoming_sleep
+        if self._tried_at - self._began >= 2 and now - _Announcer.said_at >= 60:
+            _Announcer.said_at = now
+            notices.say(f"waiting for the log to come back ({times.age(now - self._began)} so far): {_fault(state)}")

@@ -46,6 +46,9 @@ class Refusal:
     message: str = "refused by the test"
     headers: dict[str, str] = field(default_factory=dict)
 
+    def lift(self) -> None:
+        self.times = 0
+
 
 class FakeApi(http.server.ThreadingHTTPServer):
     request_queue_size = 128
@@ -109,6 +112,9 @@ class FakeApi(http.server.ThreadingHTTPServer):
 
     def home_of(self, pod: Json) -> Path:
         return self.folder / pod["metadata"]["uid"]
+
+    def runs_a_command(self) -> bool:
+        return any(process.poll() is None for process in self.processes)
 
     def asked(self, where: str) -> list[Request]:
         return [request for request in self.requests if where in request.path]
