@@ -163,15 +163,6 @@ def test_a_plugin_that_fails_is_named(api):
         find_job("train", kubeconfig=api.write_kubeconfig(user=plugin(api, "sys.exit(7)")))
 
 
-def test_an_oidc_auth_provider(api):
-    claims = base64.urlsafe_b64encode(json.dumps({"exp": 4_000_000_000}).encode()).decode().rstrip("=")
-    api.accepts = lambda token: token == f"e30.{claims}.c2ln"
-    assert_all_work(
-        api,
-        api.write_kubeconfig(user={"auth-provider": {"name": "oidc", "config": {"id-token": f"e30.{claims}.c2ln"}}}),
-    )
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -17,10 +17,12 @@ import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from .. import scope, times
 from ..errors import CannotAskError, TransientError
 from ..model import Json
+from . import oidc
 from .kubeconfig import Context
 
 _PLUGIN_SECONDS = 25
@@ -67,6 +69,7 @@ def _obtain(context: Context) -> Grant:
             token = Path(user["tokenFile"]).read_text()
         elif "auth-provider" in user and not token:
             token = _from_auth_provider(context)
+            expires = oidc.expiry(token)
         elif "exec" in user and not token and not certificate:
             status = _run_plugin(context)
             token, expires = status.get("token"), times.unix(status.get("expirationTimestamp")) or math.inf
@@ -84,6 +87,11 @@ def _headers(user: Json, token: str | None) -> list[tuple[str, str]]:
         (name, str(user[key]))
         for key, name in [("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")]
         if key in user
+    ]
+    headers += [
+        (f"Impersonate-Extra-{quote(key, safe='')}", str(value))
+        for key, values in user.get("as-user-extra", {}).items()
+        for value in values
     ]
     if token:
         headers.append(("Authorization", f"Bearer {str(token).strip()}"))
@@ -162,17 +170,12 @@ def _run_plugin(context: Context) -> Json:
 
 
 def _from_auth_provider(context: Context) -> str:
-    """The client renews OIDC tokens, and saves them in the kubeconfig as kubectl does."""
-
-    def ask() -> str:
-        from kubernetes import client, config
-
-        configuration = client.Configuration()
-        files = os.pathsep.join(str(file) for file in context.files if file.stat().st_size)
-        try:
-            config.load_kube_config(files, context.name, configuration)
-            return str(next(iter(configuration.api_key.values()))).removeprefix("Bearer ")
-        except Exception as error:  # Only the type is shown: the text may quote a token.
-            raise CannotAskError(f"the auth-provider gave no token ({type(error).__name__}); log in again") from None
-
-    return scope.within(_PLUGIN_SECONDS, ask, lambda: TransientError("the kubeconfig's auth-provider did not answer"))
+    provider = context.user["auth-provider"]
+    if provider["name"] != "oidc":
+        raise ValueError(f"kubectl has dropped the auth-provider {provider['name']!r}; use your cloud's login plugin")
+    trusted = {key.removeprefix("idp-"): value for key, value in provider["config"].items() if value}
+    return scope.within(
+        _PLUGIN_SECONDS,
+        lambda: oidc.id_token(context, _tls(trusted, b"", b"")),
+        lambda: TransientError("the kubeconfig's OIDC issuer did not answer"),
+    )

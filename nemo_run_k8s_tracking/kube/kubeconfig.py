@@ -33,6 +33,7 @@ class Context:
     server: str
     cluster: Json = field(repr=False)
     user: Json = field(repr=False)
+    user_name: str = ""
     files: Sequence[Path] = ()
 
 
@@ -55,8 +56,8 @@ def load(kubeconfig: str | os.PathLike[str] | None, context: str | None, preferr
             f"context {name!r} uses cluster {chosen.get('cluster')!r}, which has no server; "
             f"the kubeconfig's clusters: {known}"
         )
-    user = entries["users"].get(str(chosen.get("user")), {})
-    return Context(name, str(chosen.get("namespace") or "default"), _server(cluster, name), cluster, user, files)
+    namespace, user = str(chosen.get("namespace") or "default"), str(chosen.get("user"))
+    return Context(name, namespace, _server(cluster, name), cluster, entries["users"].get(user, {}), user, files)
 
 
 def _server(cluster: Json, context: str) -> str:
@@ -86,7 +87,7 @@ def _merge(files: Sequence[Path]) -> tuple[str, dict[str, dict[str, Json]]]:
     current = ""
     entries: dict[str, dict[str, Json]] = {section: {} for section in _SECTIONS}
     for file in files:
-        document = _read(file)
+        document = read(file)
         try:
             current = current or str(document.get("current-context") or "")
             for section, key in _SECTIONS.items():
@@ -97,7 +98,7 @@ def _merge(files: Sequence[Path]) -> tuple[str, dict[str, dict[str, Json]]]:
     return current, entries
 
 
-def _read(file: Path) -> Any:
+def read(file: Path) -> Any:
     try:
         data = file.read_bytes()
     except OSError as error:

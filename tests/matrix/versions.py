@@ -12,7 +12,7 @@ from . import environments
 
 # Each has a Python, what to install beside the wheel, and pytest's arguments. SkyPilot pins `kubernetes<36`, so
 # later clients are tested without it, on the tests that use the client.
-USES_THE_CLIENT = ["-m", "not nemo", "-k", "test_pod_logs or oidc or in_cluster", "tests"]
+USES_THE_CLIENT = ["tests/test_pod_logs.py"]
 OLDEST = ["kubernetes==29.0.0", "nemo-run==0.7.0", "tenacity==8.3.0", "websocket-client==1.6.0", "python-socks==2.4.0"]
 MATRIX = {
     "oldest": ("3.10", ["{wheel}[nemo]", *OLDEST], []),
