@@ -3,7 +3,7 @@ import time
 import pytest
 
 from nemo_run_k8s_tracking import NotFoundError, State, UsageError, WaitTimeoutError, find_job, list_jobs
-from nemo_run_k8s_tracking.sources.kubeflow import KINDS
+from nemo_run_k8s_tracking.sources.kubeflow.kinds import KINDS
 
 from .support.fake_api import Refusal
 from .support.fake_objects import PlainPod, metadata

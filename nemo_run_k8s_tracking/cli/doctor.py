@@ -14,8 +14,9 @@ from ..errors import NotConfiguredError, TrackingError
 from ..kube import kubeconfig, retry
 from ..kube.api import Api, valid_name
 from ..record import files, store
-from ..sources import kubeflow
 from ..sources.base import Where
+from ..sources.kubeflow.kinds import KINDS
+from ..sources.kubeflow.listing import installed
 from ..sources.server.client import Server
 from . import screens
 
@@ -82,8 +83,8 @@ def _kubernetes(where: Where) -> Iterator[Check]:
                 "they cannot be fully tracked",
                 kind.group.partition("/")[0],
             )
-            for kind in kubeflow.KINDS.values()
-            if kubeflow.installed(api, kind)
+            for kind in KINDS.values()
+            if installed(api, kind)
         ]
         for need in needs:
             if missing := [verb for verb in need.verbs if not _allowed(api, namespace, verb, need)]:

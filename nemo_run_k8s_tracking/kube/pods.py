@@ -1,15 +1,11 @@
-"""What a pod's JSON says. Pure rules, but for `explain_wait`, which also reads events."""
+"""What a pod's JSON says. No I/O."""
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass
 
 from .. import times
-from ..errors import CannotAskError
 from ..model import ContainerStatus, Json, PodStatus, State
-from . import retry
-from .api import Api, path
 
 _DISRUPTIONS = {
     "PreemptionByScheduler": "Preempted",
@@ -109,7 +105,7 @@ def summary(pod: Json) -> PodStatus:
     )
 
 
-def _finding(state: State, reason: str, what: str, detail: str | None, exit_code: int | None = None) -> Finding:
+def advised(state: State, reason: str, what: str, detail: str | None, exit_code: int | None = None) -> Finding:
     sentence = f"{what}: {detail.strip()}" if detail else what
     return Finding(state, reason, f"{sentence.rstrip('.')}. {_ADVICE.get(reason, '')}".strip(), exit_code)
 
@@ -125,18 +121,18 @@ def death(pod: Json, container: str) -> Finding | None:
     if disruption := _disruption(pod):
         reason, detail = disruption
         what = {"Preempted": "was preempted", "NodeLost": "lost its node"}.get(reason, "was evicted")
-        return _finding(State.FAILED, reason, f"{who} {what}", detail, code)
+        return advised(State.FAILED, reason, f"{who} {what}", detail, code)
     if ended and (has_ended(pod) or not will_restart(pod, container, ended)):
         if ended.get("reason") == "OOMKilled":
-            return _finding(State.FAILED, "OOMKilled", f"{who} ran out of memory", None, code)
+            return advised(State.FAILED, "OOMKilled", f"{who} ran out of memory", None, code)
         if not terminating(pod):
             state, reason = (State.FAILED, "ContainerFailed") if code else (State.SUCCEEDED, "Completed")
-            return _finding(state, reason, f"{who} exited with code {code}", ended.get("message"), code)
+            return advised(state, reason, f"{who} exited with code {code}", ended.get("message"), code)
     if terminating(pod):  # Whatever code it exits with now is the deletion's doing.
-        return _finding(State.FAILED, DELETED, f"{who} is being deleted", None)
+        return advised(State.FAILED, DELETED, f"{who} is being deleted", None)
     if phase(pod) == "Failed":
-        return _finding(State.FAILED, status.get("reason") or "PodFailed", f"{who} failed", status.get("message"))
-    return _finding(State.SUCCEEDED, "Completed", f"{who} completed", None) if phase(pod) == "Succeeded" else None
+        return advised(State.FAILED, status.get("reason") or "PodFailed", f"{who} failed", status.get("message"))
+    return advised(State.SUCCEEDED, "Completed", f"{who} completed", None) if phase(pod) == "Succeeded" else None
 
 
 def _disruption(pod: Json) -> tuple[str, str | None] | None:
@@ -183,30 +179,14 @@ def wait(pod: Json, container: str) -> Finding | None:
         return None
     if gates := [gate["name"] for gate in pod["spec"].get("schedulingGates") or []]:
         reason = "HeldByKueue" if any(gate.startswith("kueue.") for gate in gates) else "SchedulingGated"
-        return _finding(State.PENDING, reason, f"{who} is held back by", ", ".join(gates))
+        return advised(State.PENDING, reason, f"{who} is held back by", ", ".join(gates))
     if unscheduled := condition(pod, "PodScheduled", "False"):
-        return _finding(State.PENDING, "Unschedulable", f"{who} cannot be scheduled", unscheduled.get("message"))
+        return advised(State.PENDING, "Unschedulable", f"{who} cannot be scheduled", unscheduled.get("message"))
     if phase(pod) == "Pending" and not pod["spec"].get("nodeName"):
-        return _finding(State.PENDING, "Unscheduled", f"{who} is waiting for the scheduler", None)
+        return advised(State.PENDING, "Unscheduled", f"{who} is waiting for the scheduler", None)
     # Init containers come first: while one is stuck, the others only say PodInitializing.
     for each in _container_statuses(pod) if phase(pod) == "Pending" else [container_status(pod, container)]:
         if waiting := each.get("state", {}).get("waiting"):
             reason = waiting.get("reason", "Waiting")
-            return _finding(State.STARTING, reason, f"{who} is waiting ({reason})", waiting.get("message"))
-    return (
-        _finding(State.STARTING, "Starting", f"{who} is starting", None) if state or phase(pod) == "Pending" else None
-    )
-
-
-def explain_wait(api: Api, pod: Json, finding: Finding) -> Finding:
-    """Add the latest warning event where the pod's status gives no cause, as with a volume that will not mount."""
-    if finding.reason not in ("ContainerCreating", "PodInitializing", "Starting"):
-        return finding
-    with contextlib.suppress(CannotAskError):
-        selector = f"involvedObject.uid={uid(pod)},type=Warning"
-        events = api.items(path("events", pod["metadata"]["namespace"]), fieldSelector=selector, patience=retry.ONCE)
-        causes = [each for each in events if each.get("reason") != "FailedScheduling"]
-        if causes:
-            last = max(causes, key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or "")
-            return _finding(finding.state, last["reason"], f"Pod {name(pod)} cannot start", last.get("message"))
-    return finding
+            return advised(State.STARTING, reason, f"{who} is waiting ({reason})", waiting.get("message"))
+    return advised(State.STARTING, "Starting", f"{who} is starting", None) if state or phase(pod) == "Pending" else None

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from ..kube.api import Api
 from ..model import JobStatus
-from . import kubeflow
 from .base import MANAGED, SKYPILOT, Source, Subject
+from .kubeflow import kinds
+from .kubeflow import listing as kubeflow_listing
+from .kubeflow.source import Kubeflow
 from .managed.pods import ManagedPods
 from .managed.server import ManagedServer
 from .server.cluster_jobs import ClusterServer
 from .skypilot import listing
 from .skypilot.source import ClusterPods
 
-KINDS = (SKYPILOT, MANAGED, *kubeflow.KINDS)
+KINDS = (SKYPILOT, MANAGED, *kinds.KINDS)
 
 
 class Sources:
@@ -28,7 +30,7 @@ class Sources:
             controller = ManagedServer(subject)
             self._server, self._kubernetes = [controller], ManagedPods(subject, controller)
         else:
-            self._kubernetes = kubeflow.Kubeflow(subject)
+            self._kubernetes = Kubeflow(subject)
 
     def for_state(self) -> list[Source]:
         """The server first, unless the job is known to be on Kubernetes, which is faster and sees a death sooner."""
@@ -41,5 +43,5 @@ class Sources:
 
 def list_all(api: Api, namespace: str | None) -> list[JobStatus]:
     """Return every job in the namespace, or in all namespaces."""
-    found = listing.list_jobs(api, namespace) + kubeflow.list_jobs(api, namespace)
+    found = listing.list_jobs(api, namespace) + kubeflow_listing.list_jobs(api, namespace)
     return sorted(found, key=lambda job: (job.namespace or "", job.cluster, job.job_id or 0))

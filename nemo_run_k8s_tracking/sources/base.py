@@ -43,8 +43,8 @@ class Subject:
         self.for_cancel = for_cancel  # With no job id, take the unfinished job rather than the latest.
         self.once = notices.Once()
         self.verified = False  # Whether the job's own record has been seen to match the pin.
-        self.end_is_known = self.is_part = False
-        self.name_is_live = False  # Whether a cluster of its name has been seen, with or without this job.
+        self.end_is_known = False  # Whether the record has its end, so that no source is worth waiting for.
+        self.is_part = False  # Whether it is one attempt of a managed job.
         self.doubt: Exception | None = None  # Why cancelling it would be a guess.
         self._lock = threading.Lock()
         self._api: Api | None = None

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from .. import notices
-from ..errors import AmbiguousTargetError, CannotAskError, NotFoundError, UsageError
+from ..errors import AmbiguousTargetError, CannotAskError, NoSuchJobError, NotFoundError, UsageError
 from ..kube.api import valid_name
 from ..model import Pin
 from ..record.store import Record
@@ -30,7 +30,7 @@ def find(target: str, job_id: int | None, task: str | int | None, where: Where, 
     try:
         tracker.read()
     except (NotFoundError, CannotAskError) as error:
-        if tracker.record or tracker.subject.pin.app_id or tracker.subject.name_is_live:
+        if tracker.record or tracker.subject.pin.app_id or isinstance(error, NoSuchJobError):
             raise
         tracker = from_record(tracker.subject, error)
         tracker.read()

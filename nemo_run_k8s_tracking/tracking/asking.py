@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ..errors import CannotAskError, GoneError, NotConfiguredError, NotFoundError, TrackingError, TransientError
+from ..errors import (
+    CannotAskError,
+    GoneError,
+    NoSuchJobError,
+    NotConfiguredError,
+    NotFoundError,
+    TrackingError,
+    TransientError,
+)
 from ..sources.base import KUBERNETES, SERVER, Source, Subject
 
 T = TypeVar("T")
@@ -31,7 +39,7 @@ class NoAnswer(Exception):
         # A source that is not set up here hides nothing.
         heard = [error for error in self.misses.values() if not isinstance(error, NotConfiguredError)]
         if self.first(GoneError) or (heard and all(isinstance(error, NotFoundError) for error in heard)):
-            return NotFoundError(message)
+            return NoSuchJobError(message) if self.first(NoSuchJobError) else NotFoundError(message)
         if not heard:
             return NotConfiguredError(message)
         return TransientError(message) if self.first(TransientError) else CannotAskError(message)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from ... import notices, scope
 from ...errors import CannotAskError, NotFoundError, RejectedError, SilenceError, TransientError
 from ...model import Chunk, Emit, Gap, Json, Origin
-from .. import pods, retry
+from .. import events, pods, retry
 from ..api import READ_SECONDS, Api, path
 from .cursor import Cursor, KubeletError, Piece, PlaceLost
 from .options import Filter, LogOptions
@@ -123,7 +123,7 @@ class ContainerLog:
             self.done = True
             return
         waiting = pods.wait(pod, self._container)
-        why = pods.explain_wait(self._api, pod, waiting).message if waiting else "It has not started."
+        why = events.explain_wait(self._api, pod, waiting).message if waiting else "It has not started."
         timeout = self._options.pod_running_timeout
         if timeout is not None and time.monotonic() - self._began > timeout:
             raise CannotAskError(f"{self._who} did not start within --pod-running-timeout. {why}")

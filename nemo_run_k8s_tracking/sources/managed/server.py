@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Iterator
 
 from ...errors import NotFoundError
-from ...model import ENDED_UNKNOWN, Emit, JobStatus, Json, Pin, State
+from ...model import Emit, JobStatus, Json, Pin, State
 from ..base import MANAGED, SERVER, LogRequest, Subject
-from ..server.client import FRESH_SECONDS, Server
+from ..server.client import Server
 from ..server.log import ServerLog
+from ..server.recent import Recent
 from ..skypilot import rows
 
 _STATES = {
@@ -35,10 +35,8 @@ def status_of(tasks: list[Json]) -> JobStatus:
     """Return a managed job's state from its tasks' records: that of the first that has not succeeded. No I/O."""
     tasks = sorted(tasks, key=lambda task: task.get("task_id") or 0)
     task = next((each for each in tasks if each["status"] != "SUCCEEDED"), tasks[-1])
-    unknown = f"SkyPilot reports the state {task['status']}, which this package does not know; try upgrading it."
-    job_state, reason, message = _STATES.get(
-        task["status"], (State.UNKNOWN, ENDED_UNKNOWN if task.get("end_at") else "UnknownState", unknown)
-    )
+    name = task["status"]
+    job_state, reason, message = _STATES.get(name) or rows.unknown_state(name, bool(task.get("end_at")))
     recoveries = sum(each.get("recovery_count") or 0 for each in tasks)
     return JobStatus(
         state=job_state,
@@ -80,7 +78,7 @@ class ManagedServer:
         self.disowned_at: float | None = None
         self._subject = subject
         self._server = Server.at(subject.pin.endpoint)
-        self._latest: tuple[float, list[Json]] = (0, [])
+        self._recent = Recent[list[Json]]()
 
     def status(self) -> JobStatus:
         return status_of(self._tasks())
@@ -95,7 +93,7 @@ class ManagedServer:
         def attempt() -> int:
             return sum(task.get("recovery_count") or 0 for task in self._recent_tasks())
 
-        nodes = rows.Row(0, "", resources=self._recent_tasks()[0].get("resources")).nodes
+        nodes = rows.node_count(self._recent_tasks()[0].get("resources"))
         ServerLog(fetch, nodes, request, emit, attempt).run()
 
     def cancel(self, keep_log: Callable[[], None]) -> None:
@@ -107,8 +105,7 @@ class ManagedServer:
         return [] if self.status().finished else ["its cluster, which SkyPilot is taking down"]
 
     def _recent_tasks(self) -> list[Json]:
-        read_at, tasks = self._latest
-        return tasks if tasks and time.monotonic() - read_at < FRESH_SECONDS else self._tasks()
+        return self._recent.get() or self._tasks()
 
     def _tasks(self) -> list[Json]:
         pin = self._subject.pin
@@ -123,5 +120,5 @@ class ManagedServer:
             submitted_at=first.get("submitted_at"), task=first.get("job_name"), endpoint=self._server.address
         )
         self._subject.verified, self.disowned_at = True, None
-        self._latest = time.monotonic(), tasks
+        self._recent.keep(tasks)
         return tasks

@@ -25,7 +25,6 @@ from . import endpoint as endpoints
 
 _HEALTH_SECONDS = 4
 CALL_SECONDS = 30
-FRESH_SECONDS = 5.0  # An answer this young is not asked for again before acting on it.
 _LASTING = (
     "Authentication",
     "Permission",

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ...errors import CannotAskError, GoneError, NotConfiguredError, NotFoundError, TransientError
+from ...errors import CannotAskError, GoneError, NoSuchJobError, NotConfiguredError, NotFoundError, TransientError
 from ...model import Emit, JobStatus
 from ..base import SERVER, SKYPILOT, LogRequest, Subject
 from ..skypilot import rows
 from ..skypilot.rows import Row
-from .client import FRESH_SECONDS, Server, ServerSaysError
+from .client import Server, ServerSaysError
 from .log import ServerLog
+from .recent import Recent
 
 # Only the row's time tells a later launch from ours here, so the margin is less than a launch takes.
 _SLACK_SECONDS = 20.0
@@ -27,7 +27,7 @@ class ClusterServer:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._server = Server.at(subject.pin.endpoint)
-        self._latest: tuple[float, Row | None] = (0, None)
+        self._recent = Recent[Row]()
 
     def status(self) -> JobStatus:
         row, table = self._row()
@@ -59,8 +59,7 @@ class ClusterServer:
 
     def _checked_row(self) -> Row:
         """The name may have been launched again since the last reading, unless that was moments ago."""
-        read_at, row = self._latest
-        return row if row and time.monotonic() - read_at < FRESH_SECONDS else self._row()[0]
+        return self._recent.get() or self._row()[0]
 
     def _row(self) -> tuple[Row, list[Row]]:
         subject, server, pin = self._subject, self._server, self._subject.pin
@@ -75,16 +74,17 @@ class ClusterServer:
             if error.cluster_status == "STOPPED":
                 raise self._absent(f"{server} has stopped cluster {pin.cluster!r}") from None
             raise TransientError(str(error)) from None
-        subject.name_is_live = True
         row = rows.choose(table, subject, server.clock_ahead, _SLACK_SECONDS)
         if by_name and pin.label and server.call("label", cluster=pin.cluster) != pin.label:
             raise NotFoundError(f"{server} has a cluster {pin.cluster!r}, but not with these pods")
         if row is None:
-            what = "has no such job" if by_name else "is another launch under the same name"
-            raise self._absent(f"cluster {pin.cluster!r} on {server} {what}")
+            place = f"cluster {pin.cluster!r} on {server}"
+            if by_name:
+                raise NoSuchJobError(f"{place} has no such job; `sky queue -u` shows its jobs")
+            raise self._absent(f"{place} is another launch under the same name")
         rows.bind(row, table, subject)
         subject.learn(endpoint=server.address)
-        self._latest = time.monotonic(), row
+        self._recent.keep(row)
         return row, table
 
     def _absent(self, message: str) -> NotFoundError:

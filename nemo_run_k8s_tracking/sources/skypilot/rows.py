@@ -52,8 +52,7 @@ class Row:
 
     @property
     def nodes(self) -> int:
-        match = re.match(r"(\d+)x", self.resources or "")
-        return int(match[1]) if match else 1
+        return node_count(self.resources)
 
     @property
     def log_folder(self) -> str | None:
@@ -68,12 +67,21 @@ class Row:
         return next((code for code in codes if code != KILLED), KILLED if codes else None)
 
 
+def node_count(resources: str | None) -> int:
+    """SkyPilot writes a job's resources like `2x[H100:8]`."""
+    match = re.match(r"(\d+)x", resources or "")
+    return int(match[1]) if match else 1
+
+
+def unknown_state(name: str, ended: bool) -> tuple[State, str, str]:
+    """Return the state, reason and message for one that a newer SkyPilot has added."""
+    message = f"SkyPilot reports the state {name}, which this package does not know; try upgrading it."
+    return State.UNKNOWN, ENDED_UNKNOWN if ended else "UnknownState", message
+
+
 def status_of(row: Row, rows: Sequence[Row]) -> JobStatus:
     """Return what the row alone says."""
-    unknown = f"SkyPilot reports the state {row.status}, which this package does not know; try upgrading it."
-    state, reason, message = _STATES.get(
-        row.status, (State.UNKNOWN, ENDED_UNKNOWN if row.ended else "UnknownState", unknown)
-    )
+    state, reason, message = _STATES.get(row.status) or unknown_state(row.status, row.ended)
     if state is State.FAILED:
         message += f" with exit code {row.exit_code}." if row.exit_code else "."
     ahead = [str(each.job_id) for each in rows if each.job_id < row.job_id and not each.ended]

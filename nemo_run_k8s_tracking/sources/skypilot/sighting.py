@@ -6,13 +6,13 @@ import math
 from dataclasses import dataclass, replace
 
 from ... import scope
-from ...errors import AmbiguousTargetError, CannotAskError, NotFoundError, TransientError, UsageError
-from ...kube import pods, retry
+from ...errors import AmbiguousTargetError, CannotAskError, NoSuchJobError, NotFoundError, TransientError, UsageError
+from ...kube import events, pods, retry
 from ...kube.api import Api
 from ...model import JobStatus, Json
 from ..base import Subject
 from . import remote, resolver, rows, state
-from .cluster import Cluster, is_named, is_named_alike, is_running, name_of
+from .cluster import Cluster, container_of, is_named, is_named_alike, is_running, name_of
 from .rows import Row
 from .state import Table
 
@@ -31,10 +31,7 @@ class Sighting:
         if self.row:
             return state.from_row(self.cluster, self.table, self.row)
         status = state.from_pods(self.cluster, self.table)
-        if api and (wait := state.waiting(self.cluster)) and wait[1].reason == status.reason:
-            cause = pods.explain_wait(api, *wait)
-            status = replace(status, reason=cause.reason, message=cause.message)
-        return status
+        return events.explained(api, status, self.cluster.members, container_of) if api else status
 
 
 def sight(api: Api, cluster: Cluster, request: Json, patience: float) -> Sighting:
@@ -59,7 +56,7 @@ def look(subject: Subject) -> Sighting:
         cluster = pinned_cluster(subject)
         sighting = with_row(subject, sight(subject.api, cluster, {"job_id": pin.job_id}, subject.patience))
         if sighting is None:
-            raise NotFoundError(_no_such_job(subject, cluster))
+            raise NoSuchJobError(_no_such_job(subject, cluster))
     else:
         sighting = _search(subject)
     if sighting.row:
@@ -109,11 +106,10 @@ def _search(subject: Subject) -> Sighting:
             _settle_on(subject, found[0])
             return found[0]
         others += clusters
-        subject.name_is_live |= bool(clusters)
     if pin.server and search.was_allowed:  # They were here, though no row tied them to the job.
         raise subject.absent(f"its pods are no longer in namespace {subject.namespace!r} of {api}")
     if others:
-        raise NotFoundError(_no_such_job(subject, others[0]))
+        raise NoSuchJobError(_no_such_job(subject, others[0]))
     clash = f"names differ in case, dots and underscores, and there is {', '.join(sorted(alike))}" if alike else ""
     raise search.failure(f"cluster {pin.cluster!r}", clash)
 

@@ -36,16 +36,16 @@ class Table:
         return cls(found, message["dead_drivers"], message["oom_kills"], message["now"])
 
 
-def deaths(cluster: Cluster) -> list[Finding]:
+def _deaths(cluster: Cluster) -> list[Finding]:
     """Return how the pods have ended, the likeliest cause of the others first."""
     found = filter(None, (pods.death(pod, container_of(pod)) for pod in cluster.members))
     rank = {"ContainerFailed": 1, pods.DELETED: 2, "Completed": 3}
     return sorted(found, key=lambda each: (rank.get(each.reason or "", 0), each.exit_code == job_rows.KILLED))
 
 
-def waiting(cluster: Cluster) -> tuple[Json, Finding] | None:
-    found = [(pod, why) for pod in cluster.members if (why := pods.wait(pod, container_of(pod)))]
-    return min(found, key=lambda each: each[1].state is not State.PENDING, default=None)
+def _waiting(cluster: Cluster) -> Finding | None:
+    found = filter(None, (pods.wait(pod, container_of(pod)) for pod in cluster.members))
+    return min(found, key=lambda each: each.state is not State.PENDING, default=None)
 
 
 def from_row(cluster: Cluster, table: Table, row: Row) -> JobStatus:
@@ -72,7 +72,7 @@ def from_row(cluster: Cluster, table: Table, row: Row) -> JobStatus:
 
 def from_pods(cluster: Cluster, table: Table) -> JobStatus:
     """Infer the state from pod phase and container status."""
-    ended, wait = deaths(cluster), waiting(cluster)
+    ended, wait = _deaths(cluster), _waiting(cluster)
     head_ended = pods.death(cluster.head, container_of(cluster.head)) if cluster.head else None
     if cluster.head is None or (ended and ended[0].reason == pods.DELETED and head_ended):
         # That is also what an autodown after a success looks like.
@@ -82,7 +82,7 @@ def from_pods(cluster: Cluster, table: Table) -> JobStatus:
     elif ended and (ended[0].state is State.FAILED or len(ended) == len(cluster.members)):
         finding = ended[0]
     elif wait:
-        finding = wait[1]
+        finding = wait
     elif pods.node_is_silent(cluster.head):
         message = (
             f"The node of pod {pods.name(cluster.head)} is not responding. Kubernetes evicts the pod if it stays away."
@@ -117,7 +117,7 @@ def _loss(cluster: Cluster, row: Row) -> Finding | None:
     original = [pod for pod in alive if pods.created(pod) <= latest + _SAME_CLUSTER_SKEW]
     if cluster.head in alive and len(original) >= row.nodes:
         return None
-    if dead := deaths(cluster):
+    if dead := _deaths(cluster):
         return replace(dead[0], state=State.FAILED)
     names = {pods.name(pod) for pod in original}
     missing = [name for rank in range(1, row.nodes) if (name := f"{cluster.label}-worker{rank}") not in names]
