@@ -3,6 +3,8 @@ VENV ?= .venv
 UV_VERSION := 0.13.15
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 BIN := $(VENV)/bin
+# Many images set this, and the tests start Python hundreds of times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install test lint e2e demo bench test-versions test-packaging docs constraints
 

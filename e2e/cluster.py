@@ -34,6 +34,7 @@ class Namespace:
         self.image = os.environ["E2E_IMAGE"]
         self._admin = tool("kubectl", "config", "view", "--raw", "--flatten", "--minify", "-o", "json")
         self.port = urlsplit(json.loads(self._admin)["clusters"][0]["cluster"]["server"]).port
+        self.administrator = json.loads(self._admin)["users"][0]["user"]
         tool("kubectl", "create", "namespace", self.name)
         eventually(lambda: self.kubectl("get", "serviceaccount", "default", check=False))
         self.kubeconfig = self.write_kubeconfig()
@@ -60,14 +61,14 @@ class Namespace:
     def install(self, chart: str, release: str, values: Json) -> None:
         tool("helm", "install", release, ROOT / "charts" / chart, "-n", self.name, "-f", "-", stdin=values)
 
-    def write_kubeconfig(self, *, user: Json | None = None, port: int | None = None) -> Path:
+    def write_kubeconfig(self, *, user: Json | None = None, port: int | None = None, scheme: str = "https") -> Path:
         """Return a kubeconfig for this namespace, perhaps with another user or through a relay."""
         config = json.loads(self._admin)
         config["contexts"][0]["context"]["namespace"] = self.name
         if user is not None:
             config["users"][0]["user"] = user
         if port:
-            config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{port}"
+            config["clusters"][0]["cluster"]["server"] = f"{scheme}://127.0.0.1:{port}"
         file = self.folder / f"kubeconfig-{uuid.uuid4().hex[:8]}"
         file.write_text(json.dumps(config))
         return file

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -77,6 +78,12 @@ class SkyPilotServer:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         self._process.wait()
+
+    def lose_state(self) -> None:
+        """Come back at the same address with an empty database, as a server with no volume does."""
+        self.__exit__()
+        shutil.rmtree(self._home)
+        self.__enter__()
 
     def _is_healthy(self) -> bool:
         assert self._process.poll() is None, (self._home / "server.log").read_text()[-3000:]

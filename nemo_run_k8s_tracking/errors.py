@@ -51,6 +51,10 @@ class NotConfiguredError(CannotAskError):
     """This source is not set up on this machine, so its silence hides nothing."""
 
 
+class UnauthorizedError(CannotAskError):
+    """The credentials were rejected, which logging in again may mend."""
+
+
 class ForbiddenError(CannotAskError):
     """The account lacks a permission."""
 

@@ -164,6 +164,7 @@ class Pin:
     # What NeMo Run knows. The task and the two times stand in for `submitted_at` until that is seen.
     app_id: str | None = None
     experiment: str | None = None
+    folder: str | None = None  # The experiment's, since two titles can share an id.
     task: str | None = None
     launched_after: float | None = None
     launched_before: float | None = None

@@ -8,6 +8,9 @@ from .support.background import Said
 from .support.fake_api import FakeApi
 from .support.fake_objects import PlainPod, SkyCluster
 from .support.fixtures import home as home
+from .support.nemo_fixtures import launch as launch
+from .support.nemo_fixtures import nemo as nemo
+from .support.nemo_fixtures import nemo_run as nemo_run
 
 hypothesis.settings.register_profile(
     "seeded",

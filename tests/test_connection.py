@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import socket
 import sys
 import time
 from urllib.parse import urlsplit
@@ -95,11 +96,13 @@ def test_the_proxy_variable_with_a_password(tmp_path, monkeypatch):
     assert (set(proxy.targets), set(proxy.credentials)) == ({"api.test:443"}, {b"me:p@ss"})
 
 
-def test_an_excluded_server_is_reached_directly(api, monkeypatch):
-    with Proxy(api.port) as proxy:
+def test_an_excluded_server_is_reached_directly(tmp_path, monkeypatch):
+    resolve = socket.getaddrinfo  # The server needs a name, since loopback is always excluded.
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: resolve("127.0.0.1", *rest, **more))
+    with FakeApi(tmp_path / "near", name="api.test") as api, Proxy(api.port) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.port}")
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        assert_all_work(api)
+        monkeypatch.setenv("NO_PROXY", ".test")
+        assert_all_work(api, api.write_kubeconfig(server=f"https://api.test:{api.port}"))
     assert proxy.targets == []
 
 

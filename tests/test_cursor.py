@@ -1,7 +1,7 @@
 """Any log, cut anywhere, any number of times, comes out whole."""
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from nemo_run_k8s_tracking import lines
@@ -54,6 +54,16 @@ def test_any_log_cut_anywhere_comes_out_whole(records, cuts, size, live):
 def test_a_log_that_grows_between_readings_comes_out_whole(records, lengths):
     cursor = Cursor()
     assert b"".join(read(cursor, records[:length]) for length in [*sorted(lengths), None]) == whole(records)
+
+
+@given(logs(), st.integers(1, 6), st.integers(0, 25))
+def test_a_tail_goes_on_with_what_came_after_it(records, count, length):
+    records = [(nanos, data.rstrip(b"\n") + b"\n") for nanos, data in records]
+    early, cursor = records[:length], Cursor()
+    assume(early and not set(records[length:]) & set(early))  # A later twin cannot be told from the tail's own.
+    tail = read(cursor, early[-count:])
+    cursor.look_behind(render(records, parse_since(cursor.since_time)))
+    assert tail + read(cursor, records) == whole(early[-count:] + records[length:])
 
 
 @pytest.mark.parametrize(

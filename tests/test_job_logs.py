@@ -9,12 +9,8 @@ from nemo_run_k8s_tracking.sources.skypilot.in_pod import probe
 
 from .support.background import our_threads, when
 from .support.fake_objects import DATA, SkyCluster
-from .support.processes import eventually, numbered
+from .support.processes import eventually, numbered, raw
 from .support.relay import Relay
-
-
-def raw(stream):
-    return b"".join(line.raw for line in stream)
 
 
 @pytest.fixture

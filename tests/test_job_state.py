@@ -11,8 +11,8 @@ from nemo_run_k8s_tracking.sources.skypilot.in_pod import probe
 
 from .support.background import when
 from .support.fake_api import Refusal
-from .support.fake_objects import SkyCluster
-from .support.processes import eventually
+from .support.fake_objects import SkyCluster, captured
+from .support.processes import eventually, nemo_k8s
 
 
 def test_a_wait_ends_with_the_job_and_uses_one_exec_meanwhile(api, sky):
@@ -107,6 +107,47 @@ def test_a_passing_exec_fault_is_not_taken_for_a_missing_table(api, sky, impatie
     api.refusals.append(Refusal(500, "/exec", message="error dialing backend"))
     with pytest.raises(CannotAskError, match="error dialing backend"):
         find_job("train")
+
+
+@pytest.mark.parametrize("code", [400, 422])
+def test_an_admission_policy_that_denies_exec_is_no_passing_fault(api, sky, impatient, code):
+    api.refusals.append(Refusal(code, "/exec", message='admission webhook "validate.kyverno.svc" denied the request'))
+    assert find_job("train").status().reason == "PodsRunning"
+
+
+@pytest.mark.parametrize("why", ["OOMKilled", "Evicted"])
+def test_a_dead_worker_stays_the_cause_when_the_other_rank_fails_with_its_own_code(api, why):
+    cluster = SkyCluster(api, nodes=2)
+    cluster.submit(status="FAILED", exit_codes="1,137")
+    cluster.kill(1, why)
+    status = find_job("train").status()
+    assert (status.reason, "train-1a2b3c4d-worker1" in status.message) == (why, True)
+
+
+def test_a_dead_head_leaves_the_workers_log_and_a_note_on_what_they_hold(api):
+    cluster = SkyCluster(api, nodes=2)
+    cluster.submit()
+    cluster.write(b"from the worker\n", node=1)
+    cluster.kill(0)
+    job = find_job("train", 1)
+    assert (job.status().reason, "sky down train" in " ".join(job.status().notes)) == ("OOMKilled", True)
+    assert [line.text for line in job.logs()] == ["from the worker"]
+
+
+def test_a_head_that_restarted_has_lost_its_job(sky):
+    job = find_job("train")
+    killed = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
+    sky.head["spec"]["restartPolicy"] = "Always"
+    sky.head["status"]["containerStatuses"][0] |= {"restartCount": 1, "lastState": killed}
+    sky.database.unlink()
+    end = job.wait()
+    assert (end.state, end.reason, end.confirmed) == (State.FAILED, "OOMKilled", False)
+
+
+def test_a_cluster_that_has_no_job_yet_cannot_be_cancelled_and_says_what_can_be_done(api):
+    SkyCluster(api, table=False).head["status"] = captured("pods/too-little-gpu")["status"]
+    result = nemo_k8s("cancel", "train")
+    assert (result.code != 0, "sky down train" in result.err) == (True, True), result
 
 
 def test_provisioning_then_no_job_then_a_job(api):

@@ -7,7 +7,7 @@ from nemo_run_k8s_tracking.sources.kubeflow.kinds import KINDS
 
 from .support.fake_api import Refusal
 from .support.fake_objects import PlainPod, metadata
-from .support.processes import nemo_k8s, numbered
+from .support.processes import nemo_k8s, numbered, raw
 
 
 def resource(api, kind, *conditions, created=None):
@@ -103,5 +103,37 @@ def test_what_was_saved_outlives_a_cleaned_up_pod_and_a_cancel(api):
     nemo_k8s("save", "pytorchjob/t")
     api.remove("pods", worker.json)
     find_job("pytorchjob/t").cancel()
-    kept = b"".join(line.raw for line in find_job("pytorchjob/t").logs())
-    assert kept == numbered(2000, "x" * 1000) + b"only the worker knew\n"
+    assert raw(find_job("pytorchjob/t").logs()) == numbered(2000, "x" * 1000) + b"only the worker knew\n"
+
+
+def test_a_replica_whose_log_is_lost_is_a_gap_and_the_others_are_read_and_kept(api):
+    resource(api, "trainjob")
+    evicted, alive = member(api, "trainjob", "t-node-0-0-aaa"), member(api, "trainjob", "t-node-0-0-bbb")
+    evicted.exit(137)
+    api.refusals.append(Refusal(400, "aaa/log", message='container "node" in pod "t-node-0-0-aaa" is terminated'))
+    alive.log.write(b"training\n")
+    stream = find_job("trainjob/t").logs()
+    assert (raw(stream), [gap.pod for gap in stream.gaps]) == (b"training\n", ["t-node-0-0-aaa"])
+    find_job("trainjob/t").cancel()
+    for pod in (evicted, alive):
+        api.remove("pods", pod.json)
+    assert raw(find_job("trainjob/t").logs()) == b"training\n"
+
+
+def test_a_cancel_that_cannot_keep_the_log_says_so(api, said):
+    resource(api, "trainjob")
+    member(api, "trainjob")
+    api.refusals.append(Refusal(403, "/log"))
+    assert find_job("trainjob/t").cancel().state is State.CANCELLED
+    assert said.count("without a copy of the log") == 1
+
+
+def test_a_replica_that_outlives_the_job_has_the_last_word(api):
+    resource(api, "pytorchjob", "Failed")
+    master = member(api, "pytorchjob", "t-master-0")
+    master.log.write(b"step 1\n")
+    member(api, "pytorchjob", "t-worker-0").exit(1)
+    find_job("pytorchjob/t").status()
+    master.log.write(b"Traceback\n")
+    master.exit(1)
+    assert raw(find_job("pytorchjob/t").logs()) == b"step 1\nTraceback\n"

@@ -1,65 +1,24 @@
 """The real NeMo Run, with the hook that installing the package put in place."""
 
-import importlib
 import json
-import os
 import re
+import shutil
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
-from nemo_run_k8s_tracking import AmbiguousTargetError, State, find_job
+from nemo_run_k8s_tracking import find_job
+from nemo_run_k8s_tracking.nemo import apps
+from nemo_run_k8s_tracking.sources.server.worker import is_of_experiment
 
 from .support import experiment as launcher
-from .support.background import our_threads, when
+from .support.background import when
 from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster
-from .support.fixtures import isolate
 from .support.processes import Running, nemo_k8s
 
 pytestmark = pytest.mark.nemo
-
-
-@pytest.fixture(scope="module")
-def nemo_run(tmp_path_factory):
-    """It and SkyPilot note the home folder and stderr as they are imported, so that happens outside any one test."""
-    with pytest.MonkeyPatch.context() as patch:
-        isolate(patch, tmp_path_factory.mktemp("home"))
-        patch.setattr(sys, "stderr", sys.__stderr__)  # or a logging handler would later close pytest's
-        return importlib.import_module("nemo_run")
-
-
-@pytest.fixture
-def nemo(nemo_run, home, monkeypatch):
-    """NeMo Run in this process, which remembers nothing from the last test."""
-    from nemo_run_k8s_tracking.nemo import apps
-
-    monkeypatch.setattr(apps, "_apps", {})
-    monkeypatch.setattr("nemo_run.config._NEMORUN_HOME", str(home / "nemo_run"))
-    for module in ("skypilot", "skypilot_jobs"):
-        scheduler = sys.modules[f"nemo_run.run.torchx_backend.schedulers.{module}"]
-        monkeypatch.setattr(scheduler, "SKYPILOT_JOB_DIRS", str(home / "jobs.json"))
-    return nemo_run
-
-
-@pytest.fixture
-def launch(nemo, home, monkeypatch):
-    """Launch, and return the experiment as a later process would load it; `pinned=False` is before our install."""
-    from nemo_run_k8s_tracking.nemo import apps
-
-    def launch(*tasks, pinned=True, title="exp", **options):
-        with monkeypatch.context() as patch:
-            if not pinned:
-                patch.setattr(apps, "pin_at_launch", lambda *_: None)
-            launcher.launch(title, "train", tasks or ["train"], patch.setattr, skip_status_at_exit=True, **options)
-        for thread in our_threads():
-            thread.join()
-        apps._apps.clear()
-        return nemo.Experiment.from_title(title)
-
-    return launch
 
 
 @pytest.fixture
@@ -104,40 +63,6 @@ def test_a_launch_pins_the_job_and_its_end_then_needs_no_network(api, sky, launc
     assert (states(experiment), api.requests) == (["FAILED"], [])
 
 
-def test_an_experiment_from_before_the_install_is_not_confused_with_a_later_launch(api, sky, launch, home):
-    experiment = launch(pinned=False)
-    for name in ("_CONFIG", "_TASKS"):
-        os.utime(Path(experiment._exp_dir, name), (time.time() - 120, time.time() - 120))
-    status = find_job(experiment._id).status()
-    assert (status.state, status.reason) == (State.UNKNOWN, "Gone")
-    assert nemo_k8s("cancel", experiment._id).code == 102
-    api.clock_ahead = 120  # The same times, but explained by the cluster's clock.
-    assert find_job(experiment._id).status().state is State.RUNNING
-
-
-def test_an_end_that_was_saved_by_the_clusters_name_is_the_experiments_too(sky, launch):
-    experiment = launch(pinned=False)
-    sky.set("SUCCEEDED")
-    find_job("train")
-    sky.delete()
-    assert find_job(experiment._id).status().state is State.SUCCEEDED
-
-
-def test_a_title_that_is_also_another_cluster_is_ambiguous(api, sky, launch):
-    launch(title="other")
-    SkyCluster(api, "other").submit()
-    with pytest.raises(AmbiguousTargetError, match="both an experiment's title and a cluster"):
-        find_job("other")
-
-
-def test_several_tasks_need_picking(sky, launch):
-    sky.submit("evaluate", "PENDING")
-    launch("train", "evaluate")
-    with pytest.raises(AmbiguousTargetError, match=r"(?s)--task train.*--task evaluate"):
-        find_job("exp")
-    assert find_job("exp", task="evaluate").status().job_id == find_job("exp", task=1).status().job_id == 2
-
-
 def test_with_no_source_the_state_is_unknown_with_one_warning_and_cancel_says_it_failed(api, sky, launch, capfd):
     experiment = launch()
     api.refusals.append(Refusal(401))
@@ -165,6 +90,103 @@ def test_a_wait_ends_when_the_pods_are_gone(api, sky, launch, may_exec):
     with when(lambda: len(api.asked("/exec")) >= 2, sky.delete):
         job.wait()
     assert str(job.state) == "UNKNOWN"
+
+
+def test_a_new_job_under_an_old_id_does_not_inherit_the_old_end(api, sky, launch):
+    first = launch(id="exp_1")
+    sky.set("SUCCEEDED")
+    assert states(first) == ["SUCCEEDED"]
+    shutil.rmtree(first._exp_dir)
+    sky.delete()
+    SkyCluster(api, user_hash="99999999").submit()
+    second = launch(id="exp_1")
+    api.refusals.append(Refusal(401))
+    assert states(second) == ["UNKNOWN"]
+
+
+def test_cancelling_a_task_that_is_not_submitted_says_so_and_spares_its_namesake(sky, nemo, launch, said):
+    with nemo.Experiment("small", id="ci_42") as provisioning:
+        provisioning.add(nemo.Script(inline="true"), executor=nemo.SkypilotExecutor(), name="train")
+        provisioning._prepare()
+        provisioning._save_tunnels()
+    launch(title="big", id="ci_42")
+    nemo.Experiment.from_title("small").cancel("train")
+    assert (sky.states(), said.count("not submitted yet")) == (["RUNNING"], 1)
+
+
+def test_tasks_that_are_tailed_side_by_side_name_their_lines(api, sky, launch, capfd):
+    sky.submit("evaluate")
+    experiment = launch("train", "evaluate")
+    for job in experiment.jobs:
+        job.tail_logs = True
+
+    def play():
+        for job_id in (1, 2):
+            sky.write(b"loss %d\n" % job_id, job_id=job_id)
+            sky.set("SUCCEEDED", job_id)
+
+    def both_are_tailed():
+        return sum(bool(app._printers) for app in list(apps._apps.values())) == 2
+
+    with experiment, when(both_are_tailed, play):
+        experiment._wait_for_jobs(experiment.jobs)
+    assert sorted(re.findall(r"\S+ loss \d", capfd.readouterr().out)) == ["(evaluate) loss 2", "(train) loss 1"]
+
+
+def test_a_tailed_log_goes_on_after_the_user_has_logged_in_again(api, sky, launch, capfd, said):
+    (job,) = launch().jobs
+    job.tail_logs = True
+    sky.write(b"loss 1\n")
+    api.accepts = lambda token: token == "renewed"
+
+    def log_in():
+        api.write_kubeconfig(user={"token": "renewed"})
+        sky.write(b"loss 2\n")
+        sky.set("SUCCEEDED")
+
+    with when(lambda: said.count("401"), log_in):
+        job.wait()
+    assert (str(job.state), re.findall(r"loss \d", capfd.readouterr().out)) == ("SUCCEEDED", ["loss 1", "loss 2"])
+
+
+def test_an_endpoint_that_is_set_after_the_warning_is_used(api, launch, said, monkeypatch, impatient):
+    monkeypatch.delenv("KUBECONFIG")
+    experiment = launch(pinned=False)
+    assert (states(experiment), said.count("set SKYPILOT_API_SERVER_ENDPOINT")) == (["UNKNOWN"], 1)
+    monkeypatch.setenv("SKYPILOT_API_SERVER_ENDPOINT", "http://127.0.0.1:2")
+    assert (states(experiment), said.count("127.0.0.1:2 does not answer")) == (["UNKNOWN"], 1)
+
+
+@pytest.mark.parametrize(("name", "later", "cancelled"), [("train", 0, [[1]]), ("train", 86400, []), ("x", 0, [])])
+def test_a_stopped_local_server_is_left_to_nemo_run_while_it_has_that_job(launch, monkeypatch, name, later, cancelled):
+    from sky import core, global_user_state
+    from sky.skylet.job_lib import JobStatus
+    from sky.utils.status_lib import ClusterStatus
+
+    experiment, calls = launch(), []
+    row = {"job_id": 1, "job_name": name, "submitted_at": time.time() + later, "status": JobStatus.RUNNING}
+    monkeypatch.setattr(global_user_state, "get_handle_from_cluster_name", lambda _: object())
+    monkeypatch.setattr(core, "status", lambda _: [{"status": ClusterStatus.UP}])
+    monkeypatch.setattr(core, "queue", lambda *_, **__: [{**row, "log_path": "x"}])
+    monkeypatch.setattr(core, "cancel", lambda cluster_name, job_ids: calls.append(job_ids))
+    experiment.cancel("train")
+    assert calls == cancelled
+
+
+@pytest.mark.parametrize("title", ["exp", "modèle"])
+def test_a_managed_job_is_known_by_its_experiments_folder_in_the_yaml_that_the_server_keeps(nemo, title):
+    from sky.utils import dag_utils
+
+    with nemo.Experiment(title) as experiment:
+        experiment.add(nemo.Script(inline="true"), executor=nemo.SkypilotJobsExecutor(), name="train")
+        experiment.dryrun(log=False, delete_exp_dir=False)
+    sent = dag_utils.dump_chain_dag_to_yaml_str(
+        dag_utils.convert_entrypoint_to_dag(experiment.jobs[0]._dryrun_info.request.task)
+    )
+    kept = dag_utils.dump_chain_dag_to_yaml_str(
+        dag_utils.load_chain_dag_from_yaml_str(sent), use_user_specified_yaml=True
+    )
+    assert (is_of_experiment(kept, experiment._id), is_of_experiment(kept, experiment._id[:-1])) == (True, False)
 
 
 def test_the_torchx_scheduler(sky, launch, scheduler):

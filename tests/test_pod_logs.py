@@ -12,12 +12,8 @@ from nemo_run_k8s_tracking import CannotAskError, NotFoundError, UsageError, pod
 from .support.background import our_threads, when
 from .support.fake_api import Refusal
 from .support.fake_objects import PlainPod, metadata
-from .support.processes import eventually, numbered
+from .support.processes import eventually, numbered, raw
 from .support.relay import Relay
-
-
-def raw(stream):
-    return b"".join(line.raw for line in stream)
 
 
 @pytest.mark.parametrize("follow", [False, True])
@@ -107,10 +103,26 @@ def test_a_resume_uses_the_servers_stamps_and_not_our_clock(pod, api):
 @pytest.mark.parametrize(("tail", "shown"), [(0, b""), (2, b"line 4\nline 5\n")])
 def test_a_tail_does_not_move_when_the_connection_drops(pod, api, tail, shown):
     pod.log.write(numbered(5))
-    pod.log.faults = [("", 1 << 30), ("reset", 0)]
+    pod.log.faults = [("", 1 << 30), ("", 1 << 30), ("reset", 0)]
 
-    with when(lambda: pod.log.streams >= 2, lambda: pod.log.write(numbered(5, "new")), pod.exit):
+    with when(lambda: pod.log.streams >= 3, lambda: pod.log.write(numbered(5, "new")), pod.exit):
         assert raw(pod_logs("web", follow=True, tail=tail)) == shown + numbered(5, "new")
+
+
+def test_a_tail_of_a_log_whose_stamps_run_backwards(pod):
+    pod.log.write(b"out\n", at=1_700_000_000.2)
+    pod.log.write(b"err\n", at=1_700_000_000.1)
+    stream = pod_logs("web", follow=True, tail=1)
+    assert next(stream).text == "err"
+    pod.log.write(b"new\n")
+    pod.exit()
+    assert (raw(stream), stream.gaps) == (b"new\n", [])
+
+
+def test_a_plain_read_ends_though_a_progress_bar_never_does(pod, api):
+    pod.log.write(b"start\n")
+    api.accepts = lambda token: pod.log.write(b"\r50%") or True
+    assert raw(pod_logs("web")).startswith(b"start\n\r50%")
 
 
 @pytest.mark.parametrize("status_lags", [False, True])

@@ -138,6 +138,16 @@ def test_a_pin_outlives_a_switch_of_context(api, sky, tmp_path, monkeypatch):
             find_job(app_id)
 
 
+def test_a_name_that_only_the_record_knows_is_read_but_not_cancelled(api, sky, tmp_path, monkeypatch):
+    find_job("exp___train___train___1")
+    with FakeApi(tmp_path / "b") as other:
+        monkeypatch.setenv("KUBECONFIG", f"{other.write_kubeconfig('b')}:{api.write_kubeconfig()}")
+        assert find_job("train").status().state is State.RUNNING
+        refused = nemo_k8s("cancel", "train")
+        assert ("of context 'fake'" in refused.err, sky.states()) == (True, ["RUNNING"])
+        assert find_job(refused.err.split()[-1]).cancel().state is State.CANCELLED
+
+
 def test_not_being_able_to_ask_is_never_not_found(api, sky, impatient):
     api.refusals.append(Refusal(403, "/pods", message='cannot list resource "pods"'))
     with pytest.raises(CannotAskError, match="ask for list on pods"):

@@ -19,7 +19,7 @@ prepare_server() {
   python -m pip download -q -d wheelhouse setuptools==84.2.1 wheel==0.48.0 packaging==26.4
   # It watches a managed job only while it reaches the internet. This copy checks its own port instead.
   mkdir server
-  cp -r "$site/sky" server/
+  cp -a "$site/sky" server/
   sed -i "s|^_TEST_IP_LIST = .*|_TEST_IP_LIST = ['http://127.0.0.1:' + os.environ.get('SKYPILOT_API_SERVER_LOCAL_PORT', '46580') + '/docs']|" \
     server/sky/backends/backend_utils.py
 }

@@ -1,6 +1,8 @@
-"""Real SkyPilot behind a remote API server, and the real `nemo` commands."""
+"""Real SkyPilot behind a remote API server, and the real `nemo` commands.
 
-import json
+The tests share one cluster, which the last two take apart.
+"""
+
 import re
 import time
 
@@ -9,7 +11,6 @@ import pytest
 from tests.support.processes import eventually, numbered
 from tests.support.relay import Relay
 
-from ..skypilot_server import SkyPilotServer
 from ..user import ENDPOINT, LAUNCH_SECONDS, assert_clean, states
 
 CLUSTER = "My_Two.Node"
@@ -25,7 +26,7 @@ def pods(user):
     yield sorted(
         pod["metadata"]["name"] for pod in user.namespace.get("pods")["items"] if "two-node" in pod["metadata"]["name"]
     )
-    user.run("sky", "down", "-y", CLUSTER)
+    user.namespace.kubectl("delete", "pods", "--all", "--grace-period=1")
 
 
 def release(user, pods, name):
@@ -173,31 +174,12 @@ def test_a_lost_worker_fails_the_job_and_nemo_run_can_still_cancel_it(user, pods
     assert "is CANCELLED" in user.nemo("cancel", "widow").err
 
 
-def test_a_default_name_from_provisioning_to_another_server_and_after_the_pods(user, tmp_path):
-    title = "a_long_experiment_title"
-    with user.start_launch(title, "echo the only line; exit 4", NEMO_K8S_TRACKING="0") as script:
-        pod = eventually(
-            lambda: next((p for p in user.namespace.get("pods")["items"] if "a-long" in p["metadata"]["name"]), None),
-            120,
-        )
-        name = pod["metadata"]["annotations"]["skypilot-cluster-name"]
-        assert user.status(name)["state"] in ("PENDING", "STARTING")
-        assert script.finish(LAUNCH_SECONDS).code == 0
-
-    ours = forgetful(tmp_path)
-    user.server.__exit__()  # Two servers cannot run on one machine.
-    try:
-        with SkyPilotServer(tmp_path / "other", user.namespace.kubeconfig) as other:
-            result = user.nemo("logs", title, **{ENDPOINT: other.endpoint}, **ours)
-    finally:
-        user.server.__enter__()
-    assert "the only line\n" in result.out
-    assert result.err.count("does not know cluster") == 1
-
-    user.run("sky", "down", "-y", name)
-    eventually(lambda: name not in json.dumps(user.namespace.get("pods")), 120)
-    kept = user.status(title, **ours)
-    assert (kept["state"], kept["exit_code"], kept["source"]) == ("FAILED", 4, "record")
-    assert "the only line\n" in user.run("nemo-k8s", "logs", title, **ours).out
-    unseen = user.status(title, **forgetful(tmp_path), **NO_KUBECONFIG)
+def test_after_sky_down_the_record_answers_and_without_one_the_servers_history(user, pods, tmp_path):
+    assert user.run("nemo-k8s", "wait", "before").code == 0
+    assert user.run("sky", "down", "-y", CLUSTER).code == 0
+    eventually(lambda: not user.namespace.get("pods")["items"], 120)
+    kept = user.status("before")
+    assert (kept["state"], kept["source"]) == ("SUCCEEDED", "record")
+    assert "(worker1) hello from 1\n" in user.run("nemo-k8s", "logs", "before").out
+    unseen = user.status("before", **forgetful(tmp_path), **NO_KUBECONFIG)
     assert (unseen["state"], unseen["reason"]) == ("UNKNOWN", "Gone")

@@ -11,6 +11,8 @@ import pytest
 
 import nemo_run_k8s_tracking
 from nemo_run_k8s_tracking import TrackingError, find_job, list_jobs, pod_logs
+from nemo_run_k8s_tracking.kube.api import Api
+from nemo_run_k8s_tracking.kube.kubeconfig import load
 from tests.support.processes import ROOT, eventually, nemo_k8s, run
 
 from . import kubeflow
@@ -61,6 +63,19 @@ def test_each_level_works_and_no_rule_is_spare(ns, level):
 
     for target in ("train", "trainjob/t", "pytorchjob/t"):
         assert nemo_k8s("cancel", target, "--kubeconfig", account).code == (0 if level == "full" else 1)
+
+
+def test_impersonation_takes_on_that_users_access(ns):
+    head = ns.stand_in()
+    ns.install("access", "team", {"level": "full", "groups": ["team"]})
+    ns.install("access", "ann", {"users": ["ann"]})
+    ann = {**ns.administrator, "as": "ann", "as-user-extra": {"example.com/reason": ["on call"]}}
+    alone, in_team = ns.write_kubeconfig(user=ann), ns.write_kubeconfig(user={**ann, "as-groups": ["team"]})
+    eventually(lambda: abilities(in_team, head) == {"find", "container log", "true state"})
+    assert abilities(alone, head) == {"find", "container log"}
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    seen = Api(load(alone, None)).call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+    assert seen["status"]["userInfo"]["extra"] == ann["as-user-extra"]
 
 
 def test_only_the_cluster_scope_sees_other_namespaces(ns):

@@ -65,6 +65,20 @@ def test_resets_closes_and_stalls(ns):
     assert min(relay.faults for relay in relays.values()) >= 2
 
 
+def test_429_and_5xx_between_resets(ns):
+    """The relay can answer for the API server only where kubectl has taken TLS off."""
+    with Running("kubectl", "proxy", "--port=0", "--reject-paths=^$") as plain:
+        plain.expect("\n")
+        with (
+            Relay(int(plain.stdout.rpartition(b":")[2])) as relay,
+            followers(ns, {"refused": ns.write_kubeconfig(port=relay.port, scheme="http")}) as started,
+        ):
+            relay.answers = iter([429, 500, 502, 503, 504, *[None] * 6] * 3)
+            relay.begin("reset", seconds=2)
+            assert_whole(started, numbered(1500))
+    assert relay.refused >= 5
+
+
 def test_a_token_that_stops_working(ns):
     ns.account("reader", level="full")
     token = ns.folder / "token"

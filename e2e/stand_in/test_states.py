@@ -85,6 +85,38 @@ def test_a_killed_driver(ns):
     assert job.cancel(wait=True).state is State.CANCELLED
 
 
+def test_a_table_that_is_newer_or_older_or_locked_or_damaged(ns):
+    head, _ = running_job(ns, "echo still here; sleep 600")
+
+    def in_table(statements, then="pass"):
+        connect = "import sqlite3, sys, time; db = sqlite3.connect('/root/.sky/jobs.db', timeout=30)"
+        program = f"{connect}; db.executescript(sys.argv[1]); print('done', flush=True); {then}"
+        return Running("kubectl", "exec", "-i", head, "--", "python3", "-c", program, statements)
+
+    def seen():
+        job = find_job("train", 1)
+        eventually(lambda: [line.text for line in job.logs()] == ["still here"])
+        status = job.status()
+        return status.state, status.confirmed, " ".join((status.message, *status.notes))
+
+    assert in_table("UPDATE jobs SET status = 'PAUSED'").finish().code == 0
+    state, confirmed, words = seen()
+    assert (state, confirmed, "the state PAUSED" in words) == (State.UNKNOWN, False, True)
+
+    assert in_table("UPDATE jobs SET status = 'RUNNING'; ALTER TABLE jobs DROP COLUMN submitted_at").finish().code == 0
+    state, confirmed, words = seen()
+    assert (state, confirmed, "no submission time" in words) == (State.RUNNING, True, True)
+
+    with in_table("PRAGMA locking_mode=EXCLUSIVE; BEGIN EXCLUSIVE", then="time.sleep(600)") as holder:
+        holder.expect("done")
+        state, confirmed, words = seen()
+    assert (state, confirmed, "database is locked" in words) == (State.RUNNING, False, True)
+
+    ns.shell(head, "cd ~/.sky; rm jobs.db*; yes garbage | head -c 8000 >jobs.db")
+    state, confirmed, words = seen()
+    assert (state, confirmed, "not a database" in words) == (State.RUNNING, False, True)
+
+
 def test_a_worker_that_is_deleted_under_a_follower(ns):
     head, _ = running_job(ns, nodes=2)
     with Running("nemo-k8s", "logs", "-f", "train") as follower:

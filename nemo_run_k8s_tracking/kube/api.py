@@ -24,6 +24,7 @@ from ..errors import (
     RejectedError,
     SilenceError,
     TransientError,
+    UnauthorizedError,
     UsageError,
 )
 from ..model import Json
@@ -216,7 +217,7 @@ class Api:
         if status in (408, 410, 429) or status >= 500 or warming_up:
             return TransientError(f"{self} answered {status}: {message}", refusal.retry_after)
         if status == 401:
-            return CannotAskError(f"{self} rejected the credentials (401); log in again, or renew the token")
+            return UnauthorizedError(f"{self} rejected the credentials (401); log in again, or renew the token")
         if status == 403:
             return ForbiddenError(f"no permission in context {self.context.name!r} (403): {message}")
         if status == 404:

@@ -23,7 +23,7 @@ from .. import scope, times
 from ..errors import CannotAskError, TransientError
 from ..model import Json
 from . import oidc
-from .kubeconfig import Context
+from .kubeconfig import Context, with_current_user
 
 _PLUGIN_SECONDS = 25
 _LOGIN_SECONDS = 180  # On a terminal, a plugin may be waiting for a person at a browser.
@@ -52,6 +52,8 @@ class Credentials:
             if self._grant is None:
                 self._grant = _obtain(self._context)
             elif self._grant is rejected or self._grant.expires <= time.time():
+                if rejected:
+                    self._context = with_current_user(self._context)
                 try:
                     self._grant = _obtain(self._context)
                 except CannotAskError as error:

@@ -6,10 +6,11 @@ first's, an empty file is an error, `proxy-url` is dropped, and private keys sta
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -58,6 +59,16 @@ def load(kubeconfig: str | os.PathLike[str] | None, context: str | None, preferr
         )
     namespace, user = str(chosen.get("namespace") or "default"), str(chosen.get("user"))
     return Context(name, namespace, _server(cluster, name), cluster, entries["users"].get(user, {}), user, files)
+
+
+def with_current_user(context: Context) -> Context:
+    """Return the context with its user as the files have it now, since logging in again may rewrite them."""
+    with contextlib.suppress(CannotAskError):
+        entries = _merge(context.files)[1]
+        # If the file now describes another cluster, its credentials are not for this one.
+        if any(each.get("server") == context.cluster.get("server") for each in entries["clusters"].values()):
+            return replace(context, user=entries["users"].get(context.user_name, context.user))
+    return context
 
 
 def _server(cluster: Json, context: str) -> str:

@@ -135,6 +135,13 @@ def death(pod: Json, container: str) -> Finding | None:
     return advised(State.SUCCEEDED, "Completed", f"{who} completed", None) if phase(pod) == "Succeeded" else None
 
 
+def died_at(pod: Json, container: str) -> float | None:
+    """Return the time of the first sign of the container's end."""
+    ended = container_status(pod, container).get("state", {}).get("terminated") or {}
+    doomed = condition(pod, "TerminationTarget") or condition(pod, "DisruptionTarget") or {}
+    return min(filter(None, map(times.unix, (ended.get("finishedAt"), doomed.get("lastTransitionTime")))), default=None)
+
+
 def _disruption(pod: Json) -> tuple[str, str | None] | None:
     status = pod.get("status", {})
     if status.get("reason") in ("Evicted", "NodeLost"):

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from .. import lines, notices
 from ..errors import TrackingError
-from ..model import JobStatus, Pin, State
+from ..model import GONE, JobStatus, Origin, Pin, State
 from ..record.store import best_effort
-from ..sources.base import SKYPILOT, LogRequest, Subject, Where
+from ..sources.base import SERVER, LogRequest, Subject, Where
 from ..sources.server import endpoint
 from ..stream import Channel
 from ..targets import handles
@@ -22,6 +23,7 @@ from ..targets.experiments import Experiment
 from ..targets.recorded import for_app
 from ..tracking import logs
 from ..tracking.tracker import Tracker
+from . import local
 
 _MEMORY_SECONDS = 5.0  # NeMo Run asks several times in a row for one line of its table.
 _PIN_AT_EXIT_SECONDS = 10.0
@@ -37,18 +39,21 @@ class App:
         self._memory: tuple[float, JobStatus] | None = None  # an answer to repeat, and until when
         self._printers: set[threading.Thread] = set()
         self._printed_at = 0.0
+        self._in_company = False
+        self._had_endpoint = bool(endpoint.configured())
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether nothing has answered, and an endpoint has been set since, as the warning advised."""
+        return not (self.tracker.last or self._had_endpoint or self._printers) and bool(endpoint.configured())
 
     @property
     def is_stock_business(self) -> bool:
-        """Whether it went through a local API server, whose database stock NeMo Run reads rightly."""
-        pin = self.tracker.subject.pin
-        if pin.kind != SKYPILOT or (endpoint.configured() or pin.endpoint or endpoint.LOCAL) != endpoint.LOCAL:
-            return False
-        with contextlib.suppress(Exception):
-            from sky import global_user_state
+        return local.knows_cluster(self.tracker.subject.pin)
 
-            return global_user_state.get_handle_from_cluster_name(pin.cluster) is not None
-        return False
+    @property
+    def needs_stock(self) -> bool:
+        return self.is_stock_business and not self.status().source
 
     def status(self) -> JobStatus:
         """Return the state, which is UNKNOWN with no source while none answers."""
@@ -60,9 +65,12 @@ class App:
         try:
             status = tracker.settled(tracker.read())
         except Exception as error:
+            status = JobStatus(state=State.UNKNOWN, reason="CannotAsk", message=str(error))
             if not self.is_stock_business:
                 tracker.report_outage(error)
-            status = JobStatus(state=State.UNKNOWN, reason="CannotAsk", message=str(error))
+            elif local.holds_another_launch(tracker.subject.pin):
+                message = "The job is gone, outcome not seen: its cluster has been launched again."
+                status = replace(status, source=SERVER, reason=GONE, message=message)
             self._memory = time.monotonic() + _MEMORY_SECONDS, status
         with reporting(f"cannot keep the log of {tracker}"):
             logs.keep_tail(tracker)
@@ -71,6 +79,8 @@ class App:
     def wait(self) -> None:
         """Return when the job has ended or is gone, and its log is printed. NeMo Run then starts the next task."""
         end = self.tracker.recorded_end()
+        if not end and self.is_stock_business and (status := self.status()).finished:
+            end = status
         while not end:
             try:
                 end = self.tracker.wait(persistent=True)
@@ -82,10 +92,15 @@ class App:
             time.sleep(0.05)
         self._memory = time.monotonic() + _MEMORY_SECONDS, end  # The end that NeMo Run is told is the one waited for.
 
-    def text(self, regex: str | None, follow: bool, persistent: bool = False) -> Iterator[bytes]:
-        """Yield the log, with each node's name before its lines."""
+    def text(
+        self,
+        regex: str | None,
+        follow: bool,
+        persistent: bool = False,
+        prefix: Callable[[Origin], bytes] = lines.node_prefix,
+    ) -> Iterator[bytes]:
         pattern = None if regex is None else lines.compile_pattern(regex, "regex")
-        printer, request = lines.Printer(lines.node_prefix), LogRequest(follow=follow)
+        printer, request = lines.Printer(prefix), LogRequest(follow=follow)
         channel = Channel(lambda emit: logs.read(self.tracker, request, emit, persistent=persistent))
         for chunk in lines.matching(channel, pattern) if pattern else channel:
             yield printer.render(chunk)
@@ -94,11 +109,17 @@ class App:
         self._printers.add(threading.current_thread())
         try:
             with reporting(f"cannot show the log of {self.tracker}"), contextlib.suppress(BrokenPipeError):
-                for data in self.text(regex, follow=True, persistent=persistent):
+                for data in self.text(regex, follow=True, persistent=persistent, prefix=self._prefix):
                     _write(data)
                     self._printed_at = time.monotonic()
         finally:
             self._printers.discard(threading.current_thread())
+
+    def _prefix(self, origin: Origin) -> bytes:
+        """Tasks that run side by side share one stdout, so their lines name the task as well as the node."""
+        self._in_company |= any(app._printers for app in list(_apps.values()) if app is not self)
+        names = [self.tracker.subject.pin.task if self._in_company else None, origin.node]
+        return lines.node_prefix(replace(origin, node="/".join(filter(None, names))))
 
 
 def _write(data: bytes) -> None:
@@ -127,17 +148,18 @@ def get(handle: str, experiment: Experiment | None = None) -> App:
     app_id = handles.split(handle)[1]
     with _lock:
         known = _apps.get(app_id)
-        if not known or (experiment and known.tracker.subject.pin.experiment != experiment.id):
+        if not known or known.is_outdated or (experiment and known.tracker.subject.pin.experiment != experiment.id):
             _apps[app_id] = App(for_app(handle, Where(), experiment))
         return _apps[app_id]
 
 
-def pin_at_launch(handle: str, experiment_id: str, began: float) -> None:
+def pin_at_launch(handle: str, experiment: Experiment, began: float) -> None:
     """Store what is known now, and learn the rest beside the launch, which must not be held up."""
     address = endpoint.configured()
     pin: Pin = replace(
         handles.pin_for(handle),
-        experiment=experiment_id,
+        experiment=experiment.id,
+        folder=os.path.abspath(experiment.folder),
         launched_after=began,
         launched_before=time.time(),
         endpoint=address and endpoint.without_credentials(address),

@@ -45,7 +45,7 @@ def _app(cls: Any, app_id: str) -> apps.App:
 
 
 def _needs_stock(app: apps.App) -> bool:
-    return _stock_only.get() or (app.is_stock_business and not app.status().source)
+    return _stock_only.get() or app.needs_stock
 
 
 def status(stock: Stock, cls: Any, app_id: str) -> Any:

@@ -50,6 +50,7 @@ PATCHES = [
     Patch(_MANAGED, "SkypilotJobsExecutor.parse_app", ("cls", "app_id"), executor.parse_managed),
     Patch(_RUNNER, "Runner.wait", ("self", "app_handle"), runner.wait),
     Patch(_RUNNER, "Runner.cancel", ("self", "app_handle"), runner.cancel),
+    Patch("nemo_run.run.job", "Job.cancel", ("self",), runner.cancel_job),
     Patch("nemo_run.run.job", "get_logs", _GET_LOGS, runner.get_logs),
     Patch("nemo_run.run.torchx_backend.launcher", "get_logs", _GET_LOGS, runner.get_logs),
     Patch("nemo_run.run.experiment", "Experiment._load_jobs", ("self",), runner.load_jobs),

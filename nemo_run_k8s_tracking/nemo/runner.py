@@ -6,6 +6,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from .. import notices
 from ..errors import UsageError
 from ..targets import handles
 from ..targets.experiments import Experiment
@@ -24,7 +25,11 @@ def _tracked(handle: str, experiment: Experiment | None = None) -> apps.App | No
 
 def _ours(handle: str) -> apps.App | None:
     app = _tracked(handle)
-    return None if app and app.is_stock_business and not app.status().source else app
+    return None if app and app.needs_stock else app
+
+
+def _is_skypilot(job: Any) -> bool:
+    return any(each.__name__.startswith("Skypilot") for each in type(getattr(job, "executor", None)).__mro__)
 
 
 def wait(stock: Stock, self: Any, app_handle: str, *arguments: Any, **keywords: Any) -> Any:
@@ -42,6 +47,13 @@ def cancel(stock: Stock, self: Any, app_handle: str) -> None:
         return
     scheduler, _, app_id = self._scheduler_app_id(app_handle, check_session=False)
     scheduler._cancel_existing(app_id)
+
+
+def cancel_job(stock: Stock, self: Any, *arguments: Any, **keywords: Any) -> None:
+    """The stock cancel passes in silence over a task with no handle, which may be about to start."""
+    if _is_skypilot(self) and not self.handle:
+        notices.say(f"cannot cancel {self.id}: it is not submitted yet. Stop the script that launches it, if it runs")
+    stock(self, *arguments, **keywords)
 
 
 def get_logs(
@@ -63,7 +75,7 @@ def get_logs(
 def load_jobs(stock: Stock, self: Any) -> Any:
     """Give a task that another process has launched its handle, which NeMo Run saves only after the last launch."""
     jobs = stock(self)
-    ours = [job for job in jobs if type(getattr(job, "executor", None)).__name__.startswith("Skypilot")]
+    ours = [job for job in jobs if _is_skypilot(job)]
     with apps.reporting("cannot read the experiment's launches"):
         experiment = Experiment(Path(self._exp_dir))
         launched = experiment.unsaved_handles() if not all(job.handle for job in ours) else {}

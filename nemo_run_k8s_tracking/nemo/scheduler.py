@@ -7,12 +7,14 @@ import json
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from .. import lines, scope
 from ..model import JobStatus, State
 from ..record import store
 from ..sources.base import MANAGED, SKYPILOT
+from ..targets.experiments import Experiment
 from . import apps, executor
 from .executor import Stock
 
@@ -21,12 +23,19 @@ def _handle(scheduler: Any, app_id: str) -> str:
     return f"{scheduler.backend}://nemo_run/{app_id}"
 
 
+def _kind(scheduler: Any) -> str:
+    return MANAGED if scheduler.backend == "skypilot_jobs" else SKYPILOT
+
+
 def schedule(stock: Stock, self: Any, dryrun_info: Any) -> str:
     began = time.time()
     with executor.setting(executor.launching):
         app_id: str = stock(self, dryrun_info)
     with apps.reporting(f"cannot pin {app_id}"):
-        apps.pin_at_launch(_handle(self, app_id), dryrun_info.request.executor.experiment_id, began)
+        experiment = Experiment(Path(dryrun_info.request.executor.experiment_dir))
+        apps.pin_at_launch(_handle(self, app_id), experiment, began)
+        if app_id in (module := sys.modules[stock.__module__])._get_job_dirs():  # It holds an earlier job's end.
+            _store_with_stock(module, app_id, JobStatus(state=State.STARTING, kind=_kind(self)))
     return app_id
 
 
@@ -49,12 +58,16 @@ def _share_with_stock(module: Any, app_id: str, status: JobStatus) -> JobStatus:
     """Keep NeMo Run's own list of states current, and take from it an end that it saw before we were installed."""
     stored = module._get_job_dirs().get(app_id, {}).get("job_status", "")
     if status.confirmed and stored != executor.sky_state(status):
-        place = {} if status.kind == MANAGED else {"log_dir": executor.log_path(status)}
-        module._save_job_dir(app_id, job_status=executor.sky_state(status), **place)
+        _store_with_stock(module, app_id, status)
     state = State(stored.partition("_")[0]) if stored.startswith(("SUCCEEDED", "FAILED", "CANCELLED")) else None
     if status.state is State.UNKNOWN and state:
         return JobStatus(state=state, confirmed=True, source="record", message=f"NeMo Run saw the job end as {stored}.")
     return status
+
+
+def _store_with_stock(module: Any, app_id: str, status: JobStatus) -> None:
+    place = {} if status.kind == MANAGED else {"log_dir": executor.log_path(status)}
+    module._save_job_dir(app_id, job_status=executor.sky_state(status), **place)
 
 
 def _response(app_id: str, role: str, status: JobStatus) -> Any:
@@ -87,7 +100,7 @@ def list_apps(stock: Stock, self: Any, *_: Any, **__: Any) -> list[Any]:
     """Return the apps launched from this machine: those we have pinned, and those in NeMo Run's own list."""
     from torchx.schedulers.api import ListAppResponse
 
-    kind = MANAGED if self.backend == "skypilot_jobs" else SKYPILOT
+    kind = _kind(self)
     app_ids = [pin.app_id for _, pin in store.everything() if pin.app_id and pin.kind == kind]
     with contextlib.suppress(Exception):  # The two schedulers share that file, and a managed id has three parts.
         app_ids += [

@@ -138,6 +138,10 @@ class Writer:
         self._gaps: list[Gap] = []
         self._lock = threading.Lock()
 
+    @property
+    def origins(self) -> list[Origin]:
+        return list(self._open)
+
     def have(self) -> dict[Origin, int]:
         """Return how much of each of the nodes' files is stored already."""
         return {origin: file.stat().st_size for origin, file in Copy.load(self._record / "logs" / _SHARED).parts}
@@ -209,6 +213,10 @@ class TailKeeper:
         self._sizes: dict[str | None, int] = defaultdict(int)
         self._gaps: list[Gap] = []
         self._cut = False
+
+    @property
+    def origins(self) -> set[Origin]:
+        return {chunk.origin for chunks in self._chunks.values() for chunk in chunks}
 
     def __call__(self, item: Chunk | Gap) -> None:
         if isinstance(item, Gap):

@@ -26,13 +26,16 @@ _FORMS = "a cluster's name, an experiment's id or title, an app id, managed/ID, 
 
 def find(target: str, job_id: int | None, task: str | int | None, where: Where, *, for_cancel: bool = False) -> Tracker:
     """Return the job's tracker, with a first reading taken."""
-    tracker = _resolve(target.strip(), job_id, task, where, for_cancel)
+    target = target.strip()
+    tracker = _resolve(target, job_id, task, where, for_cancel)
     try:
         tracker.read()
     except (NotFoundError, CannotAskError) as error:
         if tracker.record or tracker.subject.pin.app_id or isinstance(error, NoSuchJobError):
             raise
-        tracker = from_record(tracker.subject, error)
+        elsewhere = experiments.by_pins(target) if job_id is None else []
+        owned = _of_experiment(_only(elsewhere), target, None, where) if elsewhere else None
+        tracker = owned or from_record(tracker.subject, error)
         tracker.read()
     return tracker
 
@@ -43,8 +46,9 @@ def _resolve(target: str, job_id: int | None, task: str | int | None, where: Whe
     if job_id is not None and not 0 < job_id < 2**63:
         raise UsageError(f"--job takes SkyPilot's job id, which is 1 or more, not {job_id}")
     if job_id is None:
-        experiment = experiments.by_id(target) or experiments.by_title(target)
-        if experiment and (tracker := _of_experiment(experiment, target, task, where)):
+        found = experiments.by_id(target) or experiments.by_title(target)
+        found = found or (experiments.by_pins(target) if task is not None else [])
+        if found and (tracker := _of_experiment(_only(found), target, task, where)):
             return tracker
     if task is not None:
         raise UsageError(f"--task picks a task of an experiment, and {target!r} is not one in {experiments.home()}")
@@ -69,6 +73,13 @@ def _of_path_or_app(target: str, where: Where) -> Tracker:
     raise UsageError(f"{target!r} is not {_FORMS}")
 
 
+def _only(found: list[Experiment]) -> Experiment:
+    if len(found) > 1:
+        folders = [str(each.folder) for each in found]
+        raise AmbiguousTargetError(f"{len(found)} experiments have the id {found[0].id!r}; ask for one of:", folders)
+    return found[0]
+
+
 def _of_experiment(experiment: Experiment, target: str, wanted: str | int | None, where: Where) -> Tracker | None:
     tasks = [task for task in experiment.tasks() if task.tracked]
     if not tasks and wanted is None:
@@ -83,7 +94,7 @@ def _of_experiment(experiment: Experiment, target: str, wanted: str | int | None
             f"while SkyPilot provisions it, ask for its cluster, {cluster}"
         )
     tracker = for_app(task.handle, where, experiment)
-    if target != experiment.id:
+    if target != experiment.id and not os.path.isabs(target):
         if tracker.subject.pin.cluster != target and _is_also_a_cluster(target, where):
             choices = [f"{experiment.id}  (the experiment)", f"{target} --job N  (the cluster)"]
             raise AmbiguousTargetError(

@@ -19,12 +19,14 @@ from .experiments import Experiment
 def for_app(handle: str, where: Where, experiment: Experiment | None = None) -> Tracker:
     """Return the tracker of a job that NeMo Run launched. Nothing is asked yet."""
     pin = handles.pin_for(handle)
-    experiment = experiment or experiments.by_id(pin.experiment or "")
+    experiment = experiment or _owner(pin)
     if experiment:
         pin = experiment.bracket(pin)
         if pin.kind not in (SKYPILOT, MANAGED):
-            tasks = [each for each in experiment.tasks() if each.name == pin.task]
-            pin = replace(pin, namespace=tasks[0].namespace if tasks else None)
+            for task in [each for each in experiment.tasks() if each.name == pin.task]:
+                pin = replace(
+                    pin, namespace=task.namespace, launched_before=task.launched_before or pin.launched_before
+                )
     record, stored = next(
         ((each, kept) for each, kept in store.named(pin.kind, pin.cluster) if _is_its_record(each, kept, pin)),
         (None, pin),
@@ -36,6 +38,13 @@ def for_app(handle: str, where: Where, experiment: Experiment | None = None) -> 
         subject.once.say(f"{unsure}, so a later job with its names would be taken for it")
         subject.doubt = UsageError(f"{unsure}; to cancel whichever job has its names now: nemo-k8s cancel {exact}")
     return Tracker(subject, record)
+
+
+def _owner(pin: Pin) -> Experiment | None:
+    found = experiments.by_id(pin.experiment or "")
+    if len(found) > 1:
+        found = [each for each in found if pin.app_id in [handles.split(task.handle)[1] for task in each.tasks()]]
+    return found[0] if len(found) == 1 else None
 
 
 def _is_its_record(record: Record, stored: Pin, pin: Pin) -> bool:
@@ -84,6 +93,9 @@ def from_record(subject: Subject, error: NotFoundError | CannotAskError) -> Trac
             f"the record has jobs named {pin.cluster!r} in several places; ask for one of:", choices
         )
     tracker = Tracker(Subject(stored, where), record)
+    if not record.end():
+        place = f"namespace {stored.namespace!r} of context {stored.context!r}" if stored.server else stored.endpoint
+        tracker.subject.doubt = UsageError(f"{tracker} is in {place}; to cancel it, ask for {record.folder}")
     when = times.rfc3339(stored.submitted_at or stored.launched_before or 0)
     notices.say(f"found no {pin.cluster} now; using the record of {tracker}, submitted {when}")
     return tracker

@@ -6,8 +6,8 @@ import functools
 import time
 from dataclasses import replace
 
-from .. import scope
-from ..errors import GoneError, NotFoundError, TransientError, WaitTimeoutError
+from .. import notices, scope
+from ..errors import CannotAskError, GoneError, NotFoundError, TransientError, WaitTimeoutError
 from ..model import GONE, Gap, JobStatus
 from . import logs
 from .asking import NoAnswer, ask
@@ -26,9 +26,7 @@ def cancel(tracker: Tracker, wait: bool = False, timeout: float = TIMEOUT_SECOND
     if status.confirmed and status.finished:
         notes = ("It had already ended; nothing was cancelled.",)
     else:
-        keep_log = functools.partial(
-            logs.keep_now, tracker, Gap("the log was stored just before the job was cancelled")
-        )
+        keep_log = functools.partial(_keep_log, tracker)
         try:
             _, end = ask(tracker.subject, tracker.sources.for_state(), lambda source: source.cancel(keep_log))
         except NoAnswer as silence:
@@ -39,6 +37,13 @@ def cancel(tracker: Tracker, wait: bool = False, timeout: float = TIMEOUT_SECOND
         status = tracker.read()
     logs.keep_tail(tracker)
     return replace(status, notes=(*notes, *status.notes))
+
+
+def _keep_log(tracker: Tracker) -> None:
+    try:
+        logs.keep_now(tracker, Gap("the log was stored just before the job was cancelled"))
+    except CannotAskError as error:
+        notices.say(f"cancelling without a copy of the log, which goes with the pods: {error}")
 
 
 def _await_survivors(tracker: Tracker, timeout: float) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .. import scope
-from ..errors import CannotAskError, NotFoundError, TransientError
+from ..errors import CannotAskError, NotFoundError, TransientError, UnauthorizedError
 from ..kube import retry
 from ..model import Chunk, Emit, Gap
 from ..record.logs import Copy
@@ -63,7 +63,7 @@ def read_now(tracker: Tracker, request: LogRequest, emit: Emit, fallback: Copy |
                 fallback.replay(emit, request.tail, request.node)
             elif poorer and not (request.quiet and tracker.recorded_end()):  # It must not be stored as the job's log.
                 guarded(poorer.answer)
-            elif waiting and isinstance(error, NotFoundError):
+            elif waiting and (isinstance(error, NotFoundError) or silence.first(UnauthorizedError) is not None):
                 raise TransientError(str(error)) from None  # The wait beside this thread decides when to give up.
             else:
                 raise error from None

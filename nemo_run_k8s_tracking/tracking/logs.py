@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from .. import notices, scope
-from ..errors import CannotAskError, NotFoundError, TransientError
-from ..model import GONE, Chunk, Emit, Gap, JobStatus
+from ..errors import CannotAskError, NotFoundError
+from ..model import GONE, Chunk, Emit, Gap, JobStatus, Origin
 from ..record import logs as copies
 from ..record.store import best_effort
 from ..sources.base import LogRequest
@@ -61,25 +61,36 @@ def keep_tail(tracker: Tracker) -> None:
         tracker.tail_tried = True
         copy = _stored(tracker)
         if not copy or copy.extent == copies.PARTIAL:
-            keep_now(tracker)
+            with contextlib.suppress(CannotAskError):
+                keep_now(tracker)
 
 
 def keep_now(tracker: Tracker, caveat: Gap | None = None) -> None:
-    """Store the log's last mebibyte; or, if someone has begun to save all of it, the rest."""
-    with best_effort(), contextlib.suppress(CannotAskError, NotFoundError):
+    """Store the log's last mebibyte; or, if someone has begun to save all of it, the rest. Raises CannotAskError."""
+
+    def late() -> CannotAskError:
+        return CannotAskError(f"it took more than {_KEEP_SECONDS:.0f} s to read")
+
+    with best_effort(), contextlib.suppress(NotFoundError):
         if _stored(tracker):
             with contextlib.suppress(CannotAskError):
-                scope.within(
-                    _KEEP_SECONDS, lambda: _copy_all(tracker, False, lambda size: None, caveat), CannotAskError
-                )
+                scope.within(_KEEP_SECONDS, lambda: _copy_all(tracker, False, lambda size: None, caveat), late)
                 return
         share = copies.TAIL_BYTES // max(1, len(tracker.last.pods) if tracker.last else 1)
         keeper = copies.TailKeeper(share)
         request = LogRequest(tail_bytes=share + 1, quiet=True)  # One byte more than is kept shows whether that is all.
-        scope.within(_KEEP_SECONDS, lambda: read_now(tracker, request, keeper), CannotAskError)
-        if caveat:
+        scope.within(_KEEP_SECONDS, lambda: read_now(tracker, request, keeper), late)
+        if caveat := caveat or _still_writing(tracker, keeper.origins):
             keeper(caveat)
         keeper.store(tracker.open_record().folder)
+
+
+def _still_writing(tracker: Tracker, origins: Iterable[Origin]) -> Gap | None:
+    """A job can end before all its containers have, and the last to go often print the traceback."""
+    pods = tracker.last.pods if tracker.last else ()
+    running = {(pod.name, each.name) for pod in pods for each in pod.containers if each.state == "running"}
+    late = sorted({each.pod or "" for each in origins if not each.file and (each.pod, each.container) in running})
+    return Gap(f"the log was stored while pod {', '.join(late)} was still running") if late else None
 
 
 def _is_the_best_there_is(copy: copies.Copy, tracker: Tracker) -> bool:
@@ -93,7 +104,7 @@ def _has_ended(tracker: Tracker, persistent: bool) -> bool:
         return True
     try:
         return tracker.settled(tracker.read()).finished
-    except TransientError:
+    except (CannotAskError, NotFoundError):
         if persistent:
             return False
         raise
@@ -118,7 +129,7 @@ def _copy_all(tracker: Tracker, follow: bool, progress: Callable[[int], None], c
 
         request = LogRequest(follow=follow, resume=have, lines_had=writer.lines_of, quiet=True)
         read_until_over(tracker, request, emit, None, persistent=False)
-        if caveat:
-            writer(caveat)
         whole = ended_before or caveat or (follow and tracker.recorded_end())
+        if whole and (caveat := caveat or _still_writing(tracker, writer.origins)):
+            writer(caveat)
         writer.finish(copies.WHOLE if whole else copies.PARTIAL)

@@ -132,6 +132,13 @@ class SkyCluster:
         with self.file(node, job_id, name).open("ab") as file:
             file.write(data)
 
+    def kill(self, node: int, why: str = "OOMKilled") -> None:
+        """End that pod as the kubelet does when it is OOMKilled or Evicted."""
+        status = self.pods[node]["status"]
+        status |= {"phase": "Failed", "reason": why if why == "Evicted" else None}
+        ended = {"exitCode": 137, "reason": "Error" if why == "Evicted" else why}
+        status["containerStatuses"][0]["state"] = {"terminated": ended}
+
     def delete(self, *nodes: int) -> None:
         """Delete those pods, or all, and end what runs in them."""
         for pod in [self.pods[node] for node in nodes] or self.pods:

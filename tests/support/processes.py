@@ -8,10 +8,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+
+from nemo_run_k8s_tracking import LogLine
 
 T = TypeVar("T")
 
@@ -126,9 +128,14 @@ def isolated_environment(home: Path) -> dict[str, str | None]:
         "NEMORUN_HOME": str(home / "nemo_run"),
         "SKYPILOT_DISABLE_USAGE_COLLECTION": "1",
         "SKYPILOT_DISABLE_LOCAL_API_SERVER": "1",
+        "SKYPILOT_API_SERVER_LOCAL_PORT": "1",
         "COLUMNS": "200",
     }
 
 
 def numbered(count: int, word: str = "line") -> bytes:
     return "".join(f"{word} {number}\n" for number in range(1, count + 1)).encode()
+
+
+def raw(stream: Iterable[LogLine]) -> bytes:
+    return b"".join(line.raw for line in stream)

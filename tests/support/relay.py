@@ -10,6 +10,7 @@ import socketserver
 import struct
 import threading
 import time
+from collections.abc import Iterator
 from typing import Literal
 
 Fault = Literal["reset", "close", "stall"]
@@ -29,7 +30,8 @@ class Relay(socketserver.ThreadingTCPServer):
         self.port: int = self.server_address[1]
         self.began = time.monotonic()
         self.down = False  # While set, every connection is reset at once.
-        self.connections = self.faults = 0
+        self.answers: Iterator[int | None] = iter(())  # For plain HTTP: a status to refuse each connection with.
+        self.connections = self.faults = self.refused = 0
         self.random = random.Random(0)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -49,6 +51,11 @@ class _Handler(socketserver.BaseRequestHandler):
     def handle(self) -> None:
         relay, client = self.server, self.request
         relay.connections += 1
+        if status := next(relay.answers, None):
+            relay.refused += 1
+            client.recv(1 << 16)
+            client.sendall(b"HTTP/1.1 %d No\r\nRetry-After: %d\r\nContent-Length: 0\r\n\r\n" % (status, status == 429))
+            return
         with contextlib.suppress(OSError), socket.create_connection(relay.target, timeout=30) as upstream:
             for end in (client, upstream):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

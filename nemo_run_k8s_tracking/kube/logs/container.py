@@ -10,7 +10,7 @@ from ... import notices, scope
 from ...errors import CannotAskError, NotFoundError, RejectedError, SilenceError, TransientError
 from ...model import Chunk, Emit, Gap, Json, Origin
 from .. import events, pods, retry
-from ..api import READ_SECONDS, Api, path
+from ..api import READ_SECONDS, Api, Response, path
 from .cursor import Cursor, KubeletError, Piece, PlaceLost
 from .options import Filter, LogOptions
 from .request import open_log
@@ -19,6 +19,7 @@ from .request import open_log
 _SHORTEST_SILENCE, _LONGEST_SILENCE = 4.0, 30.0
 _LONGEST_POLL = 3.0
 _KUBELET_ERRORS_TOLERATED = 4
+_READINGS_OF_A_GROWING_LINE = 4
 
 
 def has_log(pod: Json, container: str) -> bool:
@@ -32,7 +33,7 @@ class _PodGone(Exception):
 
 class ContainerLog:
     def __init__(self, api: Api, pod: Json, origin: Origin, options: LogOptions, emit: Emit) -> None:
-        self.done = False
+        self.done = self.node_is_silent = False
         self.has_run = has_log(pod, origin.container or "")
         self.origin, self._api, self._options, self._emit = origin, api, options, emit
         self._namespace, self._name = pod["metadata"]["namespace"], pods.name(pod)
@@ -98,6 +99,7 @@ class ContainerLog:
         try:
             if self._tail is not None:
                 self._drain()  # This fixes the starting place. A tail asked for again after a cut would move it.
+                self._look_behind()
             if status.get("restartCount", 0) > self._restarts:
                 self._cross_restart(status["restartCount"], runs_kept=1 if "waiting" in state else 2)
             before = self._pieces_seen
@@ -128,6 +130,11 @@ class ContainerLog:
         if timeout is not None and time.monotonic() - self._began > timeout:
             raise CannotAskError(f"{self._who} did not start within --pod-running-timeout. {why}")
         self._once.say(f"waiting for {self._who}. {why}")
+
+    def _look_behind(self) -> None:
+        if since := self._cursor.since_time:
+            with contextlib.suppress(CannotAskError, NotFoundError), contextlib.closing(self._open(since)) as response:
+                self._cursor.look_behind(response.chunks())
 
     def _stream(self) -> None:
         try:
@@ -172,34 +179,29 @@ class ContainerLog:
         self._cursor.may_skip, self._tail = True, None
 
     def _read_file(self, previous: bool = False) -> None:
-        last_end = None
+        ends: list[tuple[int, bytes]] = []
         while not self._filter.done:
             if retry.call(lambda: self._request(previous=previous), self._patience):
                 end = (self._pieces_seen, self._cursor.unfinished)
-                # An end in mid-line may be a cut that a proxy has wound up cleanly. A second reading tells.
-                if not self._cursor.unfinished or end == last_end:
+                ends = [each for each in ends if each[0] == self._pieces_seen]
+                # An end in mid-line may be a cut that a proxy has wound up cleanly. Reading again tells.
+                if not self._cursor.unfinished or end in ends or len(ends) >= _READINGS_OF_A_GROWING_LINE:
                     self._deliver(self._cursor.flush())
                     break
-                last_end = end
+                ends.append(end)
         self._tail = None
 
     def _request(self, follow: bool = False, previous: bool = False) -> bool:
         """Read one response, and return whether it ended cleanly. Raises TransientError only if it gave nothing."""
         options, cursor, before = self._options, self._cursor, self._pieces_seen
         resume_at = cursor.since_time
-        arguments: dict[str, object] = {
-            "container": self._container,
-            "follow": follow,
-            "previous": previous,
-            "timestamps": True,
-            "insecure_skip_tls_verify_backend": options.insecure_skip_tls_verify_backend,
-        }
+        arguments: dict[str, object] = {"follow": follow, "previous": previous}
         if not resume_at:
             # For a tail of 0, one line is read and not shown, to have a place to resume from.
             arguments["tail_lines"] = None if self._tail is None else max(self._tail, 1)
             arguments["since_seconds"] = options.since and max(1, round(options.since + time.monotonic() - self._began))
         try:
-            response = open_log(self._api, self._namespace, self._name, resume_at or options.since_time, arguments)
+            response = self._open(resume_at or options.since_time, **arguments)
         except NotFoundError as error:
             self._pod()
             raise KubeletError(str(error)) from None  # The pod is there, so it is its node that is missing.
@@ -220,6 +222,11 @@ class ContainerLog:
             return False
         cursor.check()
         return True
+
+    def _open(self, since_time: str | None, **arguments: object) -> Response:
+        arguments["insecure_skip_tls_verify_backend"] = self._options.insecure_skip_tls_verify_backend
+        arguments |= {"container": self._container, "timestamps": True}
+        return open_log(self._api, self._namespace, self._name, since_time, arguments)
 
     def _deliver(self, pieces: Sequence[Piece]) -> None:
         self._pieces_seen += len(pieces)

@@ -7,7 +7,10 @@ It never decides by time alone: stamps repeat, and those of stdout and stderr ru
 
 from __future__ import annotations
 
+import itertools
+import operator
 import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ... import lines, times
@@ -75,6 +78,20 @@ class Cursor:
             self._place = self._heads[-1].partition(b"\r")[0]  # the part that any first piece of that line holds
             self._twins = sum(head.startswith(self._place) for head in self._heads)
             self._newest = max(map(_time, [*self._heads, self._highest_stamp + b" "]))
+
+    def look_behind(self, replay: Iterable[bytes]) -> None:
+        """Learn the lines before a tail, which a replay holds too: some may be twins of ours, or be stamped later."""
+        ours, place = self._heads[:-1], self._heads[-1]
+        horizon = _time(place) + times.NANOSECONDS
+        heads = list(itertools.takewhile(lambda head: _time(head) <= horizon, _heads_of(replay)))
+
+        def fit(index: int) -> tuple[int, int]:
+            before = heads[max(0, index - _REMEMBERED_LINES) : index]
+            return sum(map(operator.eq, reversed(before), reversed(ours))), index
+
+        if found := [index for index, head in enumerate(heads) if head.startswith(place)]:
+            self._heads = [*heads[: max(found, key=fit)], place]
+            self._highest_stamp = max(self._highest_stamp, *(head.partition(b" ")[0] for head in self._heads))
 
     def feed(self, data: bytes, live: bool = False) -> list[Piece]:
         """Return what is new in `data`. With `live`, that includes an unfinished progress bar."""
@@ -151,6 +168,17 @@ class Cursor:
         self._stamp, self._sent = stamp, 0
         if stamp > self._highest_stamp:  # A node's clock can be set back.
             self._highest_stamp = stamp
+
+
+def _heads_of(response: Iterable[bytes]) -> Iterator[bytes]:
+    head = b""
+    for data in response:
+        for part in lines.split(data):
+            head = (head + part[:_HEAD_BYTES])[:_HEAD_BYTES]
+            if part.endswith(b"\n"):
+                yield from [head] if _STAMP.match(head) else []
+                head = b""
+    yield from [head] if _STAMP.match(head) else []
 
 
 def _time(line: bytes) -> int:

@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable
 
 from ... import notices, scope, times
-from ...errors import CannotAskError, NotFoundError, UsageError
+from ...errors import CannotAskError, NotFoundError, RejectedError, UsageError
 from ...model import Emit, Gap, Json, Origin
 from .. import pods, retry
 from ..api import Api
 from .container import ContainerLog, has_log
+from .cursor import KubeletError
 from .options import LogOptions
 from .selection import Labelled, Selection, containers
 
@@ -74,6 +75,7 @@ class Session:
                     origin = Origin(pods.name(pod), container, self._node_of(pod), uid=pods.uid(pod))
                     self._logs[key] = ContainerLog(self._api, pod, origin, options, self._emit)
                 self._logs[key].has_run |= has_log(pod, container)
+                self._logs[key].node_is_silent = pods.node_is_silent(pod)
         return len(self._logs) > before
 
     def _follow(self) -> None:
@@ -120,7 +122,9 @@ class Session:
         try:
             read()
         except CannotAskError as error:
-            if not self._options.ignore_errors:
+            # One dead replica must not hide the rest of a job's log.
+            its_own_fault = isinstance(error, KubeletError | RejectedError) or log.node_is_silent
+            if not self._options.ignore_errors and not (self._over and its_own_fault and len(self._logs) > 1):
                 raise
             log.done = True
             self._emit(Gap(str(error), log.origin.pod, log.origin.container))

@@ -5,18 +5,24 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 from ... import notices, scope
 from ...errors import AmbiguousTargetError, CannotAskError, NotFoundError, TransientError
 from ...kube import pods, retry
-from ...model import Emit, JobStatus, Json, Pin
+from ...model import Emit, Gap, JobStatus, Json, Pin, State
 from ..base import KUBERNETES, SKYPILOT, LastResort, LogRequest, Subject
 from ..skypilot import resolver, rows, state
 from ..skypilot.cluster import Cluster, managed_id_of
 from ..skypilot.source import ClusterPods
 from .server import ManagedServer
+
+T = TypeVar("T")
+
+_LONGEST_TIME_BETWEEN_ATTEMPTS = 600.0
 
 
 class ManagedPods:
@@ -25,6 +31,7 @@ class ManagedPods:
 
     def __init__(self, subject: Subject, server: ManagedServer) -> None:
         self._subject, self._server = subject, server
+        self._pods_seen_at = time.monotonic()
 
     def status(self) -> JobStatus:
         def managed(attempt: JobStatus) -> JobStatus:
@@ -39,7 +46,10 @@ class ManagedPods:
             raise LastResort(str(poorer), lambda: managed(answer())) from None
         except NotFoundError as error:
             if self._server.disowned_at is None:
-                raise TransientError(f"{error}. It may be between two attempts, which only the server knows") from None
+                # With no server to come back and tell, a wait would never end.
+                overdue = time.monotonic() - self._pods_seen_at > _LONGEST_TIME_BETWEEN_ATTEMPTS
+                failure = CannotAskError if overdue and not self._server.is_configured else TransientError
+                raise failure(f"{error}. It may be between two attempts, which only the server knows") from None
             # No pods where it ran, and no controller to make new ones.
             raise (self._subject.absent(str(error)) if self._subject.pin.server else error) from None
 
@@ -47,29 +57,38 @@ class ManagedPods:
         return iter(())
 
     def logs(self, request: LogRequest, emit: Emit) -> None:
+        try:
+            self._read_attempts(request, emit, blind=False)
+        except LastResort as poorer:
+            raise LastResort(str(poorer), lambda: self._read_attempts(request, emit, blind=True)) from None
+
+    def _read_attempts(self, request: LogRequest, emit: Emit, blind: bool) -> None:
+        """With `blind`, an attempt whose table cannot be read gives its containers' logs."""
         read: set[tuple[str | None, int | None]] = set()
         while True:
             last_look = not request.follow or request.over.is_set()
             try:
                 attempt = self._attempt(self._cluster())
-                status = ClusterPods(attempt).status()
-                if attempt.pin.job_id is not None and (attempt.pin.uid, attempt.pin.job_id) not in read:
-                    if read:
-                        notices.say(f"the job has been recovered; following its new pods ({status.pods[0].name})")
-                    read.add((attempt.pin.uid, attempt.pin.job_id))
-                    _read_attempt(attempt, request, emit)
-                elif not last_look and not status.finished:
-                    self._subject.once.say(f"waiting for the job to start. {status.message}")
-            except LastResort:
-                return ClusterPods(attempt).logs(request, emit)  # It has no table, and offers the containers' logs.
-            except (NotFoundError, TransientError):
+                status = _settling(blind, ClusterPods(attempt).status)
+            except (NotFoundError, TransientError) as error:
                 # Before the first pods, only wait if this cluster is known to be the job's.
                 if not read and (last_look or not self._subject.pin.namespace):
                     raise
+                if last_look and isinstance(error, TransientError):
+                    emit(Gap(f"the log of a later attempt may be missing: {error}"))
+            else:
+                has_log = attempt.pin.job_id is not None or status.state is State.RUNNING
+                if has_log and (attempt.pin.uid, attempt.pin.job_id) not in read:
+                    if read:
+                        notices.say(f"the job has been recovered; following its new pods ({status.pods[0].name})")
+                    read.add((attempt.pin.uid, attempt.pin.job_id))
+                    _read_attempt(attempt, request, emit, blind)
+                elif not last_look and not status.finished:
+                    self._subject.once.say(f"waiting for the job to start. {status.message}")
             if last_look:
                 if not read:
                     raise NotFoundError("its pods hold no log")
-                return None
+                return
             request.over.wait(3)
             scope.check()
 
@@ -100,6 +119,7 @@ class ManagedPods:
                 if cluster.namespace != subject.namespace:
                     subject.once.say(f"found the job in namespace {cluster.namespace!r}, not in {subject.namespace!r}")
                 subject.locate(cluster.namespace)
+                self._pods_seen_at = time.monotonic()
                 return cluster
         raise search.failure(f"managed job {pin.job_id}")
 
@@ -114,7 +134,17 @@ class ManagedPods:
         return self._subject.part(pin)
 
 
-def _read_attempt(attempt: Subject, request: LogRequest, emit: Emit) -> None:
+def _settling(blind: bool, question: Callable[[], T]) -> T:
+    try:
+        return question()
+    except LastResort as poorer:
+        if not blind:
+            raise
+        answer: T = poorer.answer()
+        return answer
+
+
+def _read_attempt(attempt: Subject, request: LogRequest, emit: Emit, blind: bool) -> None:
     """Read one attempt's log. Its own end is watched, since the controller deletes the pods soon after."""
     source, over = ClusterPods(attempt), threading.Event()
 
@@ -131,9 +161,14 @@ def _read_attempt(attempt: Subject, request: LogRequest, emit: Emit) -> None:
             scope.sleep(1)
         over.set()
 
+    def read() -> None:
+        _settling(blind, lambda: source.logs(replace(request, over=over), emit))
+
+    if not request.follow:
+        return read()
     with scope.Threads() as threads:
-        if request.follow:
-            threads.start(await_end)
-        retry.call(
-            lambda: source.logs(replace(request, over=over), emit), retry.FOLLOWER if request.follow else retry.ONCE
-        )
+        threads.start(await_end)
+        try:
+            return retry.call(read, retry.FOLLOWER)
+        except NotFoundError as error:
+            return emit(Gap(f"the log of one attempt may be missing: {error}"))

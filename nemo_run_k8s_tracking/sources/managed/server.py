@@ -58,15 +58,17 @@ def status_of(tasks: list[Json]) -> JobStatus:
 
 
 def is_pinned(task: Json, pin: Pin) -> bool:
-    """A server that has lost its state gives the same ids out again. `submitted_at` is set when the job starts."""
-    started = task.get("submitted_at")
-    if pin.submitted_at is not None:
-        return started is not None and abs(started - pin.submitted_at) < 0.001
-    if pin.task not in (None, task.get("job_name")):
+    """A server that has lost its state gives the same ids out again.
+
+    `submitted_at` is set when the controller takes the job up, and set anew if it restarts while the job waits.
+    """
+    submitted, of_experiment = task.get("submitted_at"), task.get("of_experiment")
+    if pin.submitted_at is not None and submitted is not None and abs(submitted - pin.submitted_at) < 0.001:
+        return True
+    if pin.task not in (None, task.get("job_name")) or of_experiment is False:
         return False
-    if task.get("of_experiment") is not None:
-        return bool(task["of_experiment"])
-    return started is None or started >= (pin.launched_after or 0) - rows.CLOCK_SKEW
+    earliest = pin.submitted_at or (pin.launched_after or 0) - rows.CLOCK_SKEW
+    return (of_experiment or pin.submitted_at is None) and (submitted is None or submitted >= earliest)
 
 
 class ManagedServer:
@@ -79,6 +81,10 @@ class ManagedServer:
         self._subject = subject
         self._server = Server.at(subject.pin.endpoint)
         self._recent = Recent[list[Json]]()
+
+    @property
+    def is_configured(self) -> bool:
+        return self._server.is_configured
 
     def status(self) -> JobStatus:
         return status_of(self._tasks())
@@ -116,9 +122,8 @@ class ManagedServer:
                 self.disowned_at = (first and first.get("submitted_at")) or math.inf
             what = "another job under the id" if first else "no managed job"
             raise NotFoundError(f"{self._server} has {what} {pin.job_id}; check `sky api info`")
-        self._subject.learn(
-            submitted_at=first.get("submitted_at"), task=first.get("job_name"), endpoint=self._server.address
-        )
+        settled = first.get("submitted_at") if first.get("start_at") or first.get("end_at") else None
+        self._subject.learn(submitted_at=settled, task=first.get("job_name"), endpoint=self._server.address)
         self._subject.verified, self.disowned_at = True, None
         self._recent.keep(tasks)
         return tasks

@@ -104,12 +104,16 @@ class Server:
     def __init__(self, endpoint: str | None) -> None:
         self.address = endpoint and endpoints.without_credentials(endpoint)
         self.clock_ahead = 0.0
-        self._endpoint = endpoint or endpoints.LOCAL
+        self._endpoint = endpoint or endpoints.local()
         self._lock = threading.Lock()
         self._worker: Worker | None = None
 
     def __str__(self) -> str:
-        return self.address or endpoints.LOCAL
+        return self.address or self._endpoint
+
+    @property
+    def is_configured(self) -> bool:
+        return bool(self.address and importlib.util.find_spec("sky"))
 
     def call(self, name: str, **arguments: Any) -> Any:
         self._check_health()
@@ -163,7 +167,7 @@ class Server:
         except (requests.RequestException, ValueError) as error:
             if not self.address:
                 raise NotConfiguredError(
-                    f"none is configured, and none runs at {self}; set {endpoints.VARIABLE}"
+                    f"none is configured, and none runs at {self}; set {endpoints.VARIABLE}, or run `sky api start`"
                 ) from None
             raise TransientError(
                 f"{self} does not answer ({type(error).__name__}); check {endpoints.VARIABLE}"

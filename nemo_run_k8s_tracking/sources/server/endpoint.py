@@ -10,7 +10,11 @@ from pathlib import Path
 import yaml
 
 VARIABLE = "SKYPILOT_API_SERVER_ENDPOINT"
-LOCAL = "http://127.0.0.1:46580"
+
+
+def local() -> str:
+    """Return where a local server would listen."""
+    return f"http://127.0.0.1:{os.environ.get('SKYPILOT_API_SERVER_LOCAL_PORT', '').strip() or 46580}"
 
 
 def configured() -> str | None:

@@ -5,6 +5,7 @@ In the caller's process the SDK could not be given a deadline or a second endpoi
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import io
 import json
@@ -22,6 +23,17 @@ _MANAGED = (*_ROW, "task_id", "recovery_count", "failure_reason", "details", "us
 def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
     values = {name: record.get(name) for name in names}
     return {name: value.value if isinstance(value, enum.Enum) else value for name, value in values.items()}
+
+
+def is_of_experiment(task_yaml: str | None, experiment: str | None) -> bool | None:
+    """The task mounts a folder of its experiment. Its YAML may hold secrets, so that stays in this process."""
+    import yaml
+
+    with contextlib.suppress(yaml.YAMLError, AttributeError):
+        for document in yaml.safe_load_all(task_yaml or ""):
+            if experiment and (folder := ((document or {}).get("file_mounts") or {}).get("/nemo_run")):
+                return experiment in folder.split("/")
+    return None
 
 
 class _LogWriter(io.TextIOBase):
@@ -70,11 +82,9 @@ class Calls:
         else:
             found = self._sky.get(jobs.queue(refresh=False, all_users=True))
         records = [each for each in (found[0] if isinstance(found, tuple) else found) if each["job_id"] == job_id]
-        # The task's YAML names the experiment's folder. It may hold secrets, so it stays in this process.
         return [
-            {**_fields(each, _MANAGED), "of_experiment": experiment in text if experiment and text else None}
+            {**_fields(each, _MANAGED), "of_experiment": is_of_experiment(each.get("user_yaml"), experiment)}
             for each in records
-            for text in [each.get("user_yaml")]
         ]
 
     def managed_cancel(self, job_id: int) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ... import lines, scope
-from ...errors import NotFoundError, TransientError
+from ...errors import NotFoundError, TransientError, UnauthorizedError
 from ...kube import pods, retry
 from ...kube.api import Api, path
 from ...model import Chunk, Emit, Gap, Json, Origin
@@ -44,8 +44,17 @@ class NodeLog:
 
     def read(self, over: threading.Event | None = None) -> None:
         """Read to the end; with `over`, follow until it is set. If the pod goes first, `complete` stays false."""
+
+        def attempt() -> bool:
+            try:
+                return self._attempt(over)
+            except UnauthorizedError as error:
+                if over is None or over.is_set():
+                    raise
+                raise TransientError(str(error)) from None  # The wait beside this thread decides when to give up.
+
         with contextlib.suppress(NotFoundError):
-            while not retry.call(lambda: self._attempt(over), retry.FOLLOWER if over else retry.PLAIN):
+            while not retry.call(attempt, retry.FOLLOWER if over else retry.PLAIN):
                 scope.sleep(0.05)
             self.complete = True
         self._pass_on(self._splitter.flush())

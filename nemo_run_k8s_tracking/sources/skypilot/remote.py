@@ -57,8 +57,10 @@ def messages(
     except ForbiddenError:
         where = f"namespace {pod['metadata']['namespace']!r} of context {api.context.name!r}"
         raise ForbiddenError(f"exec is forbidden in {where}; ask for {EXEC_PERMISSION}") from None
-    except RejectedError as error:  # The container stopped after the pod was read.
-        raise TransientError(f"cannot exec in pod {name}: {error}") from None
+    except RejectedError as error:
+        # Unless an admission policy has denied it, the container stopped after the pod was read.
+        refusal = ForbiddenError if "denied" in str(error) else TransientError
+        raise refusal(f"cannot exec in pod {name}: {error}") from None
     except CommandFailedError as error:
         if error.exit_code in (None, 126, 127):
             raise NoPythonError(f"pod {name} has no Python") from None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ... import scope
-from ...errors import CannotAskError, NotFoundError, TransientError, UsageError
+from ...errors import CannotAskError, ForbiddenError, NotFoundError, TransientError, UsageError
 from ...kube import pods, retry
 from ...kube.logs.options import LogOptions
 from ...kube.logs.selection import Fixed
@@ -16,7 +16,7 @@ from ...kube.logs.session import Session
 from ...model import Emit, JobStatus, Json, State
 from ..base import KUBERNETES, LastResort, LogRequest, Subject
 from . import remote
-from .cluster import Cluster, container_of, is_running
+from .cluster import Cluster, container_of, is_running, runs_skypilot
 from .job_log import JobLog
 from .sighting import Sighting, look, pinned_cluster, with_row
 from .state import Table
@@ -72,13 +72,24 @@ class ClusterPods:
             sighting = retry.call(lambda: look(self._subject), retry.FOLLOWER)
         if isinstance(sighting.fault, TransientError) and not sighting.status().finished:
             raise sighting.fault
-        # With a damaged table or a dead head, the files can still be found by the job's id.
-        damaged = sighting.table.problem and not sighting.fault
-        headless = self._subject.verified and not sighting.fault and sighting.status().finished
-        by_id = self._subject.pin.job_id is not None and any(map(is_running, sighting.cluster.members))
-        if not sighting.row and not (by_id and (damaged or headless)):
-            raise LastResort(_blindness(sighting), lambda: self._container_logs(sighting, request, emit))
-        JobLog(self._subject, sighting, request, emit).run()
+
+        def poorer(why: str) -> LastResort:
+            return LastResort(why, lambda: self._container_logs(sighting, request, emit))
+
+        if not sighting.row and not self._has_files(sighting):
+            raise poorer(_blindness(sighting))
+        try:
+            JobLog(self._subject, sighting, request, emit).run()
+        except ForbiddenError as error:
+            raise error if sighting.row else poorer(str(error)) from None
+
+    def _has_files(self, sighting: Sighting) -> bool:
+        """With a damaged table or a dead head, the files can still be found by the job's id."""
+        living = [pod for pod in sighting.cluster.members if is_running(pod)]
+        if sighting.fault or self._subject.pin.job_id is None or not living:
+            return False
+        headless = sighting.cluster.head not in living and (self._subject.verified or runs_skypilot(living[0]))
+        return bool(sighting.table.problem) or (headless and sighting.status().finished)
 
     def cancel(self, keep_log: Callable[[], None]) -> None:
         subject, sighting = self._subject, look(self._subject)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from .cluster import Cluster, container_of, runs_skypilot
 from .rows import Row
 
 _SAME_CLUSTER_SKEW = 30.0
+_DEATH_REPORT_SECONDS = 10.0
 _RELAUNCH = "Cancel the job, then launch it again."
 
 
@@ -36,9 +38,10 @@ class Table:
         return cls(found, message["dead_drivers"], message["oom_kills"], message["now"])
 
 
-def _deaths(cluster: Cluster) -> list[Finding]:
+def _deaths(cluster: Cluster, by: float = math.inf) -> list[Finding]:
     """Return how the pods have ended, the likeliest cause of the others first."""
-    found = filter(None, (pods.death(pod, container_of(pod)) for pod in cluster.members))
+    in_time = [pod for pod in cluster.members if (pods.died_at(pod, container_of(pod)) or 0) <= by]
+    found = filter(None, (pods.death(pod, container_of(pod)) for pod in in_time))
     rank = {"ContainerFailed": 1, pods.DELETED: 2, "Completed": 3}
     return sorted(found, key=lambda each: (rank.get(each.reason or "", 0), each.exit_code == job_rows.KILLED))
 
@@ -58,8 +61,8 @@ def from_row(cluster: Cluster, table: Table, row: Row) -> JobStatus:
         status = _overruled(status, Finding(State.FAILED, "DriverDied", message))
     elif status.state is State.FAILED and loss and cluster.managed_id is not None:
         status = _overruled(status, loss)  # The other ranks fail when one is lost, and that is recovered from.
-    elif status.state is State.FAILED and row.exit_code in (None, job_rows.KILLED, -9):
-        status = _killed(status, cluster, table, loss)
+    elif status.state is State.FAILED:
+        status = _with_cause(status, cluster, table)
     notes = [
         f"The node of pod {pods.name(pod)} is not responding." for pod in cluster.members if pods.node_is_silent(pod)
     ]
@@ -91,7 +94,8 @@ def from_pods(cluster: Cluster, table: Table) -> JobStatus:
     elif table.rows is not None:
         finding = Finding(State.STARTING, "NoJobYet", "The cluster is up, and the job has not been submitted yet.")
     elif runs_skypilot(cluster.head) and not table.problem:
-        finding = Finding(State.STARTING, "Provisioning", "The pods are up, and SkyPilot is still setting them up.")
+        setting_up = Finding(State.STARTING, "Provisioning", "The pods are up, and SkyPilot is still setting them up.")
+        finding = _restart(cluster.head) or setting_up
     else:
         finding = Finding(State.RUNNING, "PodsRunning", "The pods are running; the job in them may have ended.")
     idle = finding.state.is_terminal or finding.reason == GONE or table.rows == []
@@ -112,7 +116,7 @@ def as_managed(attempt: JobStatus, job_id: int, last_task: bool) -> JobStatus:
 def _loss(cluster: Cluster, row: Row) -> Finding | None:
     """Return the death that the job cannot survive, if there is one."""
     assert cluster.head
-    latest = (row.start_at if (row.start_at or 0) > 0 else None) or float("inf")
+    latest = (row.start_at if (row.start_at or 0) > 0 else None) or math.inf
     alive = [pod for pod in cluster.members if not pods.death(pod, container_of(pod))]
     original = [pod for pod in alive if pods.created(pod) <= latest + _SAME_CLUSTER_SKEW]
     if cluster.head in alive and len(original) >= row.nodes:
@@ -125,15 +129,27 @@ def _loss(cluster: Cluster, row: Row) -> Finding | None:
     return Finding(State.FAILED, "WorkerLost", f"{who} gone. {_RELAUNCH}")
 
 
-def _killed(status: JobStatus, cluster: Cluster, table: Table, loss: Finding | None) -> JobStatus:
-    if loss and loss.reason not in (pods.DELETED, "WorkerLost"):
-        return replace(status, reason=loss.reason, message=f"{status.message} {loss.message}")
-    if status.exit_code and table.oom_kills:
+def _with_cause(status: JobStatus, cluster: Cluster, table: Table) -> JobStatus:
+    """When a pod dies, the other ranks fail with codes of their own, and those are all that the row holds."""
+    deaths = _deaths(cluster, by=(status.ended_at or math.inf) + _DEATH_REPORT_SECONDS)
+    if deaths and deaths[0].reason not in (pods.DELETED, "Completed"):
+        return replace(status, reason=deaths[0].reason, message=f"{status.message} {deaths[0].message}")
+    if status.exit_code not in (job_rows.KILLED, -9):
+        return status
+    if table.oom_kills:
         why = f"Pod {pods.name(cluster.members[0])} has run out of memory. Ask for more, or use less."
         return replace(status, reason="OOMKilled", message=f"{status.message} {why}")
-    if status.exit_code:
-        return replace(status, reason="Killed", message=f"{status.message} It was killed, often for lack of memory.")
-    return status
+    return replace(status, reason="Killed", message=f"{status.message} It was killed, often for lack of memory.")
+
+
+def _restart(head: Json) -> Finding | None:
+    """A new container has none of the old one's files, and nothing sets SkyPilot up in it."""
+    ended = pods.container_status(head, container_of(head)).get("lastState", {}).get("terminated")
+    if not ended:
+        return None
+    reason = "OOMKilled" if ended.get("reason") == "OOMKilled" else "ContainerFailed"
+    what = f"Pod {pods.name(head)} restarted ({ended.get('reason')}), and lost its jobs"
+    return pods.advised(State.FAILED, reason, what, None, ended.get("exitCode"))
 
 
 def _overruled(status: JobStatus, finding: Finding) -> JobStatus:
