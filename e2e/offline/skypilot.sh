@@ -1,5 +1,4 @@
 # An image that SkyPilot can provision offline, and what its API server needs to run offline.
-# Needs uv on PATH, as `make` arranges.
 host_programs=(debootstrap:debootstrap rsync:rsync socat:socat nc.openbsd:netcat-openbsd ssh:openssh-client git:git)
 
 pack_pod_image() {  # SkyPilot's start script installs whatever is missing, so the image must lack nothing.
@@ -28,6 +27,7 @@ runtime=/root/skypilot-runtime
 site=root$runtime/lib/python3.11/site-packages
 
 assemble() {
+  command -v uv >/dev/null || fail "it needs uv on PATH; run it through make"
   pack_pod_image
   prepare_server
   rm -r root

@@ -34,6 +34,12 @@ def release(user, pods, name):
         user.namespace.shell(pod, f"touch /tmp/{name}")
 
 
+def submit(user, script):
+    """Add a job with `sky exec`, which takes a fraction of a launch's time, and return it as a target."""
+    assert user.run("sky", "exec", "-d", "--num-nodes", 2, CLUSTER, script).code == 0
+    return CLUSTER, "--job", user.status(CLUSTER)["job_id"]
+
+
 def forgetful(tmp_path):
     """A machine with the experiment's folder, and no record."""
     return {"NEMO_K8S_HOME": tmp_path / f"record-{time.time_ns()}"}
@@ -133,7 +139,7 @@ def test_with_a_kubeconfig_for_elsewhere_the_server_answers(user, pods, ns, tmp_
 def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(user, pods, tmp_path):
     detached = "setsid sleep 601 & sleep 600"
     user.launch("doomed", f"echo up $SKYPILOT_NODE_RANK; {detached}", *ON_CLUSTER, NEMO_K8S_TRACKING="0")
-    user.launch("spared", UNTIL_RELEASED.format("spared"), *ON_CLUSTER)
+    spared = submit(user, UNTIL_RELEASED.format("spared"))
     assert user.run("nemo-k8s", "cancel", CLUSTER).code == 2
 
     result = user.nemo("status", "doomed", **{ENDPOINT: "http://127.0.0.1:1"}, **forgetful(tmp_path))
@@ -146,19 +152,19 @@ def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(us
     for pod in pods:
         assert not user.namespace.shell(pod, "pgrep -f '^sleep 60[01]' || true")
     release(user, pods, "spared")
-    assert user.run("nemo-k8s", "wait", "spared").code == 0
+    assert user.run("nemo-k8s", "wait", *spared).code == 0
     assert user.status("doomed")["state"] == "CANCELLED"
 
 
 def test_a_burst_before_a_crash_arrives_whole(user, pods):
     burst = f"{UNTIL_RELEASED.format('burst')}; [ $SKYPILOT_NODE_RANK = 0 ] && sleep 300"
-    user.launch("burst", f"{burst}; seq -f 'line %.0f' 300000; echo crash; exit 1", *ON_CLUSTER)
-    with user.start("nemo-k8s", "logs", "burst", "-f", "--node", 1) as follower:
-        follower.expect("head_node_ip")
+    job = submit(user, f"echo ready; {burst}; seq -f 'line %.0f' 300000; echo crash; exit 1")
+    with user.start("nemo-k8s", "logs", *job, "-f", "--node", 1) as follower:
+        follower.expect("ready")
         release(user, pods, "burst")
         result = follower.finish(300)
     assert result.code == 100
-    assert result.raw.endswith(b"\n" + numbered(300_000) + b"crash\n")
+    assert result.raw.endswith(b"ready\n" + numbered(300_000) + b"crash\n")
     assert result.raw.count(b"line ") == 300_000
 
 
