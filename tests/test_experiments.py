@@ -58,10 +58,11 @@ def test_an_id_that_two_titles_share_is_ambiguous_and_the_folder_settles_it(sky,
     assert [find_job(folder).status().job_id for folder in folders] == [1, 2]
 
 
-def test_an_experiment_with_a_base_dir_of_its_own(sky, nemo, home, monkeypatch):
-    options = {"skip_status_at_exit": True, "base_dir": str(home / "scratch"), "id": "exp_7"}
+@pytest.mark.parametrize("name", ["exp_7", "modèle_7"])
+def test_an_experiment_with_a_base_dir_of_its_own(sky, nemo, home, monkeypatch, name):
+    options = {"skip_status_at_exit": True, "base_dir": str(home / "scratch"), "id": name}
     launcher.launch("exp", "train", ["train"], monkeypatch.setattr, **options)
-    assert find_job("exp_7").cancel().state is State.CANCELLED
+    assert find_job(name).cancel().state is State.CANCELLED
 
 
 def test_a_kubeflow_task_whose_handle_is_not_saved_yet(api, nemo, monkeypatch):

@@ -47,7 +47,8 @@ def _resolve(target: str, job_id: int | None, task: str | int | None, where: Whe
         raise UsageError(f"--job takes SkyPilot's job id, which is 1 or more, not {job_id}")
     if job_id is None:
         found = experiments.by_id(target) or experiments.by_title(target)
-        found = found or (experiments.by_pins(target) if task is not None else [])
+        if not found and (task is not None or not _CLUSTER_NAME.fullmatch(target)):
+            found = experiments.by_pins(target)
         if found and (tracker := _of_experiment(_only(found), target, task, where)):
             return tracker
     if task is not None:

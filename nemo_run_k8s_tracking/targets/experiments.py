@@ -116,7 +116,8 @@ def by_title(title: str) -> list[Experiment]:
 
 def by_pins(experiment_id: str) -> list[Experiment]:
     """Return those of that id wherever they are, as with `base_dir`. It reads the whole record."""
-    return _at({pin.folder for _, pin in store.everything() if pin.experiment == experiment_id and pin.folder})
+    pins = store.everything() if _is_name(experiment_id) else []
+    return _at({pin.folder for _, pin in pins if pin.experiment == experiment_id and pin.folder})
 
 
 def _is_name(text: str) -> bool:
