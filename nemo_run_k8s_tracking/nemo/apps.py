@@ -107,6 +107,9 @@ class App:
 
     def print_log(self, regex: str | None = None, persistent: bool = False) -> None:
         self._printers.add(threading.current_thread())
+        printing = [app for app in list(_apps.values()) if app._printers]
+        for app in printing:
+            app._in_company |= len(printing) > 1
         try:
             with reporting(f"cannot show the log of {self.tracker}"), contextlib.suppress(BrokenPipeError):
                 for data in self.text(regex, follow=True, persistent=persistent, prefix=self._prefix):
@@ -117,7 +120,6 @@ class App:
 
     def _prefix(self, origin: Origin) -> bytes:
         """Tasks that run side by side share one stdout, so their lines name the task as well as the node."""
-        self._in_company |= any(app._printers for app in list(_apps.values()) if app is not self)
         names = [self.tracker.subject.pin.task if self._in_company else None, origin.node]
         return lines.node_prefix(replace(origin, node="/".join(filter(None, names))))
 
