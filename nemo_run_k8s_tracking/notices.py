@@ -18,6 +18,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
+    logger.disabled = False  # Any `dictConfig` sets it in passing, and a gap must not go unsaid.
     logger.warning("%s", printable(message))
 
 

@@ -1,8 +1,9 @@
-import contextlib
 import math
 
 import hypothesis
 import pytest
+
+from nemo_run_k8s_tracking import notices
 
 from .support.background import Said
 from .support.fake_api import FakeApi
@@ -49,8 +50,9 @@ def pod(api):
 def said(monkeypatch):
     """Our notices, as in a process that has said nothing yet."""
     monkeypatch.setattr("nemo_run_k8s_tracking.kube.retry._Announcer.said_at", -math.inf)
-    with contextlib.closing(Said()) as notices:
-        yield notices
+    notices.logger.addHandler(handler := Said())
+    yield handler
+    notices.logger.removeHandler(handler)
 
 
 @pytest.fixture

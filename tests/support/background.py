@@ -8,8 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from nemo_run_k8s_tracking import notices
-
 from .processes import eventually
 
 
@@ -34,14 +32,9 @@ class Said(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[str] = []
-        notices.logger.addHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.lines.append(record.getMessage())
-
-    def close(self) -> None:
-        notices.logger.removeHandler(self)
-        super().close()
 
     def count(self, words: str) -> int:
         return sum(words in line for line in self.lines)
