@@ -13,13 +13,9 @@ from nemo_run_k8s_tracking.record import files
 
 from .support.fake_api import Refusal
 from .support.fake_objects import DATA, SkyCluster
-from .support.processes import Running, eventually, nemo_k8s, numbered, run
+from .support.processes import Running, eventually, nemo_k8s, numbered, raw, run
 
 APP = "exp___train___train___1"
-
-
-def raw(stream):
-    return b"".join(line.raw for line in stream)
 
 
 def stored(home, pattern):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .. import times
@@ -197,3 +198,9 @@ def wait(pod: Json, container: str) -> Finding | None:
             reason = waiting.get("reason", "Waiting")
             return advised(State.STARTING, reason, f"{who} is waiting ({reason})", waiting.get("message"))
     return advised(State.STARTING, "Starting", f"{who} is starting", None) if state or phase(pod) == "Pending" else None
+
+
+def foremost_wait(members: Iterable[Json], container_of: Callable[[Json], str]) -> Finding | None:
+    """Return why a job's pods wait. One that is not scheduled yet comes before one that is starting."""
+    found = filter(None, (wait(pod, container_of(pod)) for pod in members))
+    return min(found, key=lambda each: each.state is not State.PENDING, default=None)

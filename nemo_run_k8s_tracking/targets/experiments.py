@@ -65,24 +65,22 @@ class Experiment:
         pins = [
             pin
             for _, pin in reversed(store.everything())
-            if self.is_at(pin.folder) and (pin.launched_before or 0) >= began - 60
+            if self._is_at(pin.folder) and (pin.launched_before or 0) >= began - 60
         ]
         return {pin.task: handles.handle_for(pin) for pin in pins if pin.task and pin.app_id}
 
-    def is_at(self, folder: str | None) -> bool:
+    def _is_at(self, folder: str | None) -> bool:
         return bool(folder) and os.path.realpath(folder or "") == os.path.realpath(self.folder)
 
     def _in_kubeflow_registry(self, registry: Path) -> dict[str, str]:
         """Kubeflow's launches are not pinned, but NeMo Run lists each at once, with its executor."""
-        found = {}
+        found: dict[str, str] = {}
+        if (_modified(registry) or 0) < (_modified(self.folder / "_CONFIG") or 0):
+            return found
         with contextlib.suppress(*_UNREADABLE):
-            if (_modified(registry) or 0) >= (_modified(self.folder / "_CONFIG") or 0):
-                for app_id, entry in json.loads(registry.read_bytes()).items():
-                    if app_id.startswith(self.id + handles.SEPARATOR):
-                        executor = _decode(entry["executor"])
-                        job_dir = _value(_attributes(executor["objects"][executor["root"]["key"]]), "job_dir")
-                        if self.is_at(os.path.dirname(job_dir)):
-                            found[app_id.split(handles.SEPARATOR)[-2]] = f"kubeflow://nemo_run/{app_id}"
+            for app_id, entry in json.loads(registry.read_bytes()).items():
+                if app_id.startswith(self.id + handles.SEPARATOR) and self._is_at(_folder_of(entry["executor"])):
+                    found[app_id.split(handles.SEPARATOR)[-2]] = f"kubeflow://nemo_run/{app_id}"
         return found
 
     def bracket(self, pin: Pin) -> Pin:
@@ -144,6 +142,12 @@ def _modified(file: Path) -> float | None:
 def _decode(text: str) -> Any:
     """NeMo Run stores an object as base64(zlib(Fiddle JSON))."""
     return json.loads(zlib.decompress(base64.urlsafe_b64decode(text)))
+
+
+def _folder_of(stored_executor: str) -> str:
+    """An executor is stored with its task's folder only, which lies in the experiment's."""
+    executor = _decode(stored_executor)
+    return str(os.path.dirname(_value(_attributes(executor["objects"][executor["root"]["key"]]), "job_dir")))
 
 
 def _time_in(experiment_id: str) -> float | None:

@@ -83,7 +83,8 @@ class Cursor:
         """Learn the lines before a tail, which a replay holds too: some may be twins of ours, or be stamped later."""
         ours, place = self._heads[:-1], self._heads[-1]
         horizon = _time(place) + times.NANOSECONDS
-        heads = list(itertools.takewhile(lambda head: _time(head) <= horizon, _heads_of(replay)))
+        stamped = filter(_STAMP.match, _heads_of(replay))
+        heads = list(itertools.takewhile(lambda head: _time(head) <= horizon, stamped))
 
         def fit(index: int) -> tuple[int, int]:
             before = heads[max(0, index - _REMEMBERED_LINES) : index]
@@ -176,9 +177,9 @@ def _heads_of(response: Iterable[bytes]) -> Iterator[bytes]:
         for part in lines.split(data):
             head = (head + part[:_HEAD_BYTES])[:_HEAD_BYTES]
             if part.endswith(b"\n"):
-                yield from [head] if _STAMP.match(head) else []
+                yield head
                 head = b""
-    yield from [head] if _STAMP.match(head) else []
+    yield head
 
 
 def _time(line: bytes) -> int:

@@ -60,8 +60,8 @@ def _declared(kind: Kind, resource: Json, members: Sequence[Json]) -> Finding | 
 
 
 def _from_pods(kind: Kind, resource: Json, members: Sequence[Json]) -> Finding:
-    if waits := [each for pod in members if (each := pods.wait(pod, kind.container_of(pod)))]:
-        return min(waits, key=lambda each: each.state is not State.PENDING)
+    if wait := pods.foremost_wait(members, kind.container_of):
+        return wait
     if any(pods.phase(pod) == "Running" for pod in members) or pods.condition(resource, "Running"):
         return Finding(State.RUNNING, None, "The job is running.")
     if members:

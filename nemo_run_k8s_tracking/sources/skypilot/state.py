@@ -46,11 +46,6 @@ def _deaths(cluster: Cluster, by: float = math.inf) -> list[Finding]:
     return sorted(found, key=lambda each: (rank.get(each.reason or "", 0), each.exit_code == job_rows.KILLED))
 
 
-def _waiting(cluster: Cluster) -> Finding | None:
-    found = filter(None, (pods.wait(pod, container_of(pod)) for pod in cluster.members))
-    return min(found, key=lambda each: each.state is not State.PENDING, default=None)
-
-
 def from_row(cluster: Cluster, table: Table, row: Row) -> JobStatus:
     """The row is the truth, but it stays at RUNNING for minutes after its driver or a worker has died."""
     status, loss = job_rows.status_of(row, table.rows or ()), _loss(cluster, row)
@@ -75,7 +70,7 @@ def from_row(cluster: Cluster, table: Table, row: Row) -> JobStatus:
 
 def from_pods(cluster: Cluster, table: Table) -> JobStatus:
     """Infer the state from pod phase and container status."""
-    ended, wait = _deaths(cluster), _waiting(cluster)
+    ended, wait = _deaths(cluster), pods.foremost_wait(cluster.members, container_of)
     head_ended = pods.death(cluster.head, container_of(cluster.head)) if cluster.head else None
     if cluster.head is None or (ended and ended[0].reason == pods.DELETED and head_ended):
         # That is also what an autodown after a success looks like.
