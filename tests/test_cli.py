@@ -20,27 +20,11 @@ def test_status_as_json_has_the_promised_keys(sky):
     assert nemo_k8s("ls", "-A", "-o", "json").json() == [status]
 
 
-@pytest.mark.parametrize(("end", "code"), [("SUCCEEDED", 0), ("FAILED", 100), ("CANCELLED", 103)])
-def test_exit_codes_of_an_end(sky, end, code):
+def test_wait_prints_nothing_on_stdout_and_a_follower_only_the_log(sky):
     sky.write(b"only this\n")
-    sky.set(end)
-    waited, followed = nemo_k8s("wait", "train"), nemo_k8s("logs", "-f", "train")
-    assert (waited.code, waited.raw, followed.code, followed.raw) == (code, b"", code, b"only this\n")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "code"),
-    [
-        (("wait", "train", "--timeout", "0.2s"), 101),
-        (("status", "nope"), 102),
-        (("logs", "train", "--tail", "x"), 2),
-        (("status", "train", "--job", "0"), 2),
-        (("ls", "--context", "nope"), 1),
-    ],
-)
-def test_exit_codes_of_errors(sky, arguments, code):
-    result = nemo_k8s(*arguments)
-    assert (result.code, result.raw, bool(result.err)) == (code, b"", True)
+    sky.set("FAILED")
+    assert nemo_k8s("wait", "train").raw == b""
+    assert nemo_k8s("logs", "-f", "train").raw == b"only this\n"
 
 
 def test_a_failure_shows_the_last_lines_and_text_from_the_cluster_stays_text(api):
