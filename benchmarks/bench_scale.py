@@ -3,7 +3,8 @@
 import copy
 import secrets
 
-from nemo_run_k8s_tracking import State, find_job, scope
+from nemo_run_k8s_tracking import State, find_job
+from nemo_run_k8s_tracking.streams import scope
 from tests.support.fake_objects import captured
 from tests.support.processes import Running, eventually, numbered
 

@@ -3,35 +3,35 @@
 # Every Python start imports this module for the hook, so it imports nothing, not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .errors import AmbiguousTargetError as AmbiguousTargetError
-    from .errors import CannotAskError as CannotAskError
-    from .errors import NotFoundError as NotFoundError
-    from .errors import TrackingError as TrackingError
-    from .errors import UsageError as UsageError
-    from .errors import WaitTimeoutError as WaitTimeoutError
-    from .jobs import Job as Job
-    from .jobs import find_job as find_job
-    from .jobs import list_jobs as list_jobs
+    from .api.jobs import Job as Job
+    from .api.jobs import find_job as find_job
+    from .api.jobs import list_jobs as list_jobs
+    from .api.pod_logs import pod_logs as pod_logs
     from .model import ContainerStatus as ContainerStatus
     from .model import Gap as Gap
     from .model import JobStatus as JobStatus
     from .model import LogLine as LogLine
     from .model import PodStatus as PodStatus
     from .model import State as State
+    from .model.errors import AmbiguousTargetError as AmbiguousTargetError
+    from .model.errors import CannotAskError as CannotAskError
+    from .model.errors import NotFoundError as NotFoundError
+    from .model.errors import TrackingError as TrackingError
+    from .model.errors import UsageError as UsageError
+    from .model.errors import WaitTimeoutError as WaitTimeoutError
     from .nemo.hook import install as install
-    from .pods import pod_logs as pod_logs
-    from .stream import LogStream as LogStream
+    from .streams.channel import LogStream as LogStream
 
 _HOMES = {
-    "AmbiguousTargetError": "errors",
-    "CannotAskError": "errors",
-    "NotFoundError": "errors",
-    "TrackingError": "errors",
-    "UsageError": "errors",
-    "WaitTimeoutError": "errors",
-    "Job": "jobs",
-    "find_job": "jobs",
-    "list_jobs": "jobs",
+    "AmbiguousTargetError": "model.errors",
+    "CannotAskError": "model.errors",
+    "NotFoundError": "model.errors",
+    "TrackingError": "model.errors",
+    "UsageError": "model.errors",
+    "WaitTimeoutError": "model.errors",
+    "Job": "api.jobs",
+    "find_job": "api.jobs",
+    "list_jobs": "api.jobs",
     "ContainerStatus": "model",
     "Gap": "model",
     "JobStatus": "model",
@@ -39,8 +39,8 @@ _HOMES = {
     "PodStatus": "model",
     "State": "model",
     "install": "nemo.hook",
-    "pod_logs": "pods",
-    "LogStream": "stream",
+    "pod_logs": "api.pod_logs",
+    "LogStream": "streams.channel",
 }
 __all__ = list(_HOMES)
 

@@ -3,7 +3,7 @@ import math
 import hypothesis
 import pytest
 
-from nemo_run_k8s_tracking import notices
+from nemo_run_k8s_tracking.streams import notices
 
 from .support.background import Said
 from .support.fake_api import FakeApi
@@ -49,7 +49,7 @@ def pod(api):
 @pytest.fixture
 def said(monkeypatch):
     """Our notices, as in a process that has said nothing yet."""
-    monkeypatch.setattr("nemo_run_k8s_tracking.kube.retry._Announcer.said_at", -math.inf)
+    monkeypatch.setattr("nemo_run_k8s_tracking.streams.retry._Announcer.said_at", -math.inf)
     notices.logger.addHandler(handler := Said())
     yield handler
     notices.logger.removeHandler(handler)
@@ -58,5 +58,5 @@ def said(monkeypatch):
 @pytest.fixture
 def impatient(monkeypatch):
     """For faults that do not pass: the same policy, with less time."""
-    monkeypatch.setattr("nemo_run_k8s_tracking.kube.retry.PLAIN", 0.3)
-    monkeypatch.setattr("nemo_run_k8s_tracking.kube.retry.BRIEF", 0.3)
+    monkeypatch.setattr("nemo_run_k8s_tracking.streams.retry.PLAIN", 0.3)
+    monkeypatch.setattr("nemo_run_k8s_tracking.streams.retry.BRIEF", 0.3)

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from nemo_run_k8s_tracking import lines
 from nemo_run_k8s_tracking.kube.logs.cursor import Cursor, KubeletError, PlaceLost
+from nemo_run_k8s_tracking.streams import lines
 
 from .support.fake_log import parse_since, render, stamp
 

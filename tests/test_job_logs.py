@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nemo_run_k8s_tracking import UsageError, find_job, lines
+from nemo_run_k8s_tracking import UsageError, find_job
 from nemo_run_k8s_tracking.sources.skypilot.in_pod import probe
+from nemo_run_k8s_tracking.streams import lines
 
 from .support.background import our_threads, when
 from .support.fake_objects import DATA, SkyCluster

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from nemo_run_k8s_tracking import CannotAskError, NotFoundError, State, find_job
-from nemo_run_k8s_tracking.record import files
+from nemo_run_k8s_tracking.archive import files
 
 from .support.fake_api import Refusal
 from .support.fake_objects import DATA, SkyCluster

@@ -4,10 +4,11 @@ import types
 
 import pytest
 
-from nemo_run_k8s_tracking import CannotAskError, pod_logs, scope
-from nemo_run_k8s_tracking.errors import TransientError
-from nemo_run_k8s_tracking.kube import kubeconfig, retry
+from nemo_run_k8s_tracking import CannotAskError, pod_logs
+from nemo_run_k8s_tracking.kube import kubeconfig
 from nemo_run_k8s_tracking.kube.api import Api
+from nemo_run_k8s_tracking.model.errors import TransientError
+from nemo_run_k8s_tracking.streams import retry, scope
 
 from .support.background import when
 from .support.fake_api import Refusal

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from nemo_run_k8s_tracking import CannotAskError, State, find_job
-from nemo_run_k8s_tracking.errors import TransientError
+from nemo_run_k8s_tracking.model.errors import TransientError
 from nemo_run_k8s_tracking.sources.base import LogRequest
 from nemo_run_k8s_tracking.sources.server import endpoint
 from nemo_run_k8s_tracking.sources.server.log import ServerLog

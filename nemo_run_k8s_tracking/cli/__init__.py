@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import sys
 
-from .. import notices
-from ..errors import TrackingError
+from ..model.errors import TrackingError
+from ..streams import notices
 from . import exit_codes
 
 

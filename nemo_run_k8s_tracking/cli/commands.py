@@ -6,11 +6,14 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .. import jobs, lines, notices, pods, targets, times
-from ..errors import TrackingError, UsageError
-from ..model import JobStatus, State
+from .. import targets
+from ..api import jobs
+from ..api import pod_logs as pods
+from ..model import JobStatus, State, times
+from ..model.errors import TrackingError, UsageError
 from ..sources.base import LogRequest, Where
-from ..stream import Channel, LogStream, chunks_of, log_lines
+from ..streams import lines, notices
+from ..streams.channel import Channel, LogStream, chunks_of, log_lines
 from ..tracking import cancel as cancelling
 from ..tracking import logs as job_logs
 from ..tracking.tracker import Tracker

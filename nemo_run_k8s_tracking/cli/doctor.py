@@ -10,14 +10,15 @@ import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..errors import NotConfiguredError, TrackingError
-from ..kube import kubeconfig, retry
+from ..archive import files, store
+from ..kube import kubeconfig
 from ..kube.api import Api, valid_name
-from ..record import files, store
+from ..model.errors import NotConfiguredError, TrackingError
 from ..sources.base import Where
 from ..sources.kubeflow.kinds import KINDS
 from ..sources.kubeflow.listing import installed
 from ..sources.server.client import Server
+from ..streams import retry
 from . import screens
 
 OK, NOTE, FAIL = "ok", "note", "FAIL"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..errors import NotFoundError, TrackingError, UsageError, WaitTimeoutError
 from ..model import GONE, JobStatus, State
+from ..model.errors import NotFoundError, TrackingError, UsageError, WaitTimeoutError
 
 CANNOT_ASK = 1
 USAGE = 2

@@ -10,9 +10,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 
-from .. import lines
-from ..errors import CannotAskError
 from ..model import Chunk, LogLine, Origin
+from ..model.errors import CannotAskError
+from ..streams import lines
 from .exit_codes import BROKEN_PIPE
 
 _COLOURS = (32, 33, 34, 35, 36, 92, 93, 94, 95, 96)

@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from .. import notices, times
-from ..model import JobStatus, LogLine, PodStatus, State
+from ..model import JobStatus, LogLine, PodStatus, State, times
 from ..sources.base import MANAGED, SKYPILOT, target_of
+from ..streams import notices
 
 _STYLES = {
     State.PENDING: "yellow",

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
-from .. import scope
-from ..errors import (
+from ..model import Json
+from ..model.errors import (
     CannotAskError,
     ForbiddenError,
     NotFoundError,
@@ -27,8 +27,7 @@ from ..errors import (
     UnauthorizedError,
     UsageError,
 )
-from ..model import Json
-from . import retry
+from ..streams import retry, scope
 from .connection import Connection
 from .credentials import Credentials, Grant
 from .kubeconfig import Context

@@ -11,8 +11,8 @@ import ssl
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from .. import scope
-from ..errors import CannotAskError, TransientError
+from ..model.errors import CannotAskError, TransientError
+from ..streams import scope
 from .kubeconfig import Context
 from .proxies import address, proxy_for
 

@@ -19,9 +19,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from .. import scope, times
-from ..errors import CannotAskError, TransientError
-from ..model import Json
+from ..model import Json, times
+from ..model.errors import CannotAskError, TransientError
+from ..streams import scope
 from . import oidc
 from .kubeconfig import Context, with_current_user
 

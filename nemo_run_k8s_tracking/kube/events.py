@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..errors import CannotAskError
 from ..model import JobStatus, Json
-from . import pods, retry
+from ..model.errors import CannotAskError
+from ..streams import retry
+from . import pods
 from .api import Api, path
 from .pods import Finding
 

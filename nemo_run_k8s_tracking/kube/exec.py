@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 import websocket
 
-from ..errors import CannotAskError, SilenceError, TransientError
+from ..model.errors import CannotAskError, SilenceError, TransientError
 from .api import Api, Refusal, path
 from .connection import Connection
 

@@ -17,8 +17,8 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from ..errors import CannotAskError, NotConfiguredError
 from ..model import Json
+from ..model.errors import CannotAskError, NotConfiguredError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}

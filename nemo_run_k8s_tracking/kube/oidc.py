@@ -23,9 +23,9 @@ from urllib.parse import quote_plus, urlencode
 
 import yaml
 
-from .. import notices
-from ..errors import CannotAskError, TransientError
 from ..model import Json
+from ..model.errors import CannotAskError, TransientError
+from ..streams import notices
 from . import kubeconfig
 from .kubeconfig import Context
 

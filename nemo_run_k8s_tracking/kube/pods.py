@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .. import times
-from ..model import ContainerStatus, Json, PodStatus, State
+from ..model import ContainerStatus, Json, PodStatus, State, times
 
 _DISRUPTIONS = {
     "PreemptionByScheduler": "Preempted",

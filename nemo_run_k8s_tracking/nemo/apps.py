@@ -11,13 +11,13 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from .. import lines, notices
-from ..errors import TrackingError
+from ..archive.store import best_effort
 from ..model import GONE, JobStatus, Origin, Pin, State
-from ..record.store import best_effort
+from ..model.errors import TrackingError
 from ..sources.base import SERVER, LogRequest, Subject, Where
 from ..sources.server import endpoint
-from ..stream import Channel
+from ..streams import lines, notices
+from ..streams.channel import Channel
 from ..targets import handles
 from ..targets.experiments import Experiment
 from ..targets.recorded import for_app

@@ -7,9 +7,9 @@ import contextvars
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import notices
 from ..model import JobStatus, State
 from ..sources.base import MANAGED
+from ..streams import notices
 from ..targets import handles
 from ..tracking import cancel as cancelling
 from ..tracking import logs as job_logs

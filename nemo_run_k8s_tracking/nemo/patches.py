@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .. import notices
+from ..streams import notices
 from . import executor, runner, scheduler
 
 Wrapper = Callable[..., Any]

@@ -6,8 +6,8 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from .. import notices
-from ..errors import UsageError
+from ..model.errors import UsageError
+from ..streams import notices
 from ..targets import handles
 from ..targets.experiments import Experiment
 from . import apps

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .. import lines, scope
+from ..archive import store
 from ..model import JobStatus, State
-from ..record import store
 from ..sources.base import MANAGED, SKYPILOT
+from ..streams import lines, scope
 from ..targets.experiments import Experiment
 from . import apps, executor
 from .executor import Stock

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from .. import notices
-from ..errors import CannotAskError, GoneError, NotFoundError
-from ..kube import kubeconfig, retry
+from ..kube import kubeconfig
 from ..kube.api import Api
 from ..model import Emit, JobStatus, Origin, Pin
+from ..model.errors import CannotAskError, GoneError, NotFoundError
+from ..streams import notices, retry
 
 SKYPILOT = "skypilot"
 MANAGED = "managed"

@@ -7,14 +7,14 @@ import os
 import re
 from pathlib import Path
 
-from .. import notices
-from ..errors import AmbiguousTargetError, CannotAskError, NoSuchJobError, NotFoundError, UsageError
+from ..archive.store import Record
 from ..kube.api import valid_name
 from ..model import Pin
-from ..record.store import Record
+from ..model.errors import AmbiguousTargetError, CannotAskError, NoSuchJobError, NotFoundError, UsageError
 from ..sources import KINDS
 from ..sources.base import MANAGED, SKYPILOT, Subject, Where
 from ..sources.skypilot import resolver
+from ..streams import notices
 from ..tracking.tracker import Tracker
 from . import experiments, handles
 from .experiments import Experiment, Task

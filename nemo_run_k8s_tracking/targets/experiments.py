@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import CannotAskError
+from ..archive import store
 from ..model import Json, Pin
-from ..record import store
+from ..model.errors import CannotAskError
 from . import handles
 
 _EXECUTORS = ("SkypilotExecutor", "SkypilotJobsExecutor", "KubeflowExecutor")

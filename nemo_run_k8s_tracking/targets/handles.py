@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..errors import UsageError
 from ..model import Pin
+from ..model.errors import UsageError
 from ..sources.base import MANAGED, SKYPILOT
 
 SEPARATOR = "___"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .. import notices, times
-from ..errors import AmbiguousTargetError, CannotAskError, NotConfiguredError, NotFoundError, UsageError
-from ..model import Pin
-from ..record import store
-from ..record.store import Record
+from ..archive import store
+from ..archive.store import Record
+from ..model import Pin, times
+from ..model.errors import AmbiguousTargetError, CannotAskError, NotConfiguredError, NotFoundError, UsageError
 from ..sources.base import MANAGED, SKYPILOT, Subject, Where, target_of
 from ..sources.skypilot.rows import within_launch
+from ..streams import notices
 from ..tracking.tracker import Tracker
 from . import experiments, handles
 from .experiments import Experiment

@@ -6,9 +6,9 @@ import functools
 import time
 from dataclasses import replace
 
-from .. import notices, scope
-from ..errors import CannotAskError, GoneError, NotFoundError, TransientError, WaitTimeoutError
 from ..model import GONE, Gap, JobStatus
+from ..model.errors import CannotAskError, GoneError, NotFoundError, TransientError, WaitTimeoutError
+from ..streams import notices, scope
 from . import logs
 from .asking import NoAnswer, ask
 from .tracker import Tracker

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .. import scope
-from ..errors import CannotAskError, NotFoundError, TransientError, UnauthorizedError
-from ..kube import retry
+from ..archive.logs import Copy
 from ..model import Chunk, Emit, Gap
-from ..record.logs import Copy
+from ..model.errors import CannotAskError, NotFoundError, TransientError, UnauthorizedError
 from ..sources.base import LastResort, LogRequest, Source
+from ..streams import retry, scope
 from .asking import NoAnswer, ask
 from .tracker import Tracker
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from .. import notices, scope
-from ..errors import CannotAskError, NotFoundError
+from ..archive import logs as copies
+from ..archive.store import best_effort
 from ..model import GONE, Chunk, Emit, Gap, JobStatus, Origin
-from ..record import logs as copies
-from ..record.store import best_effort
+from ..model.errors import CannotAskError, NotFoundError
 from ..sources.base import LogRequest
+from ..streams import notices, scope
 from .live_log import read_now, read_until_over
 from .tracker import Tracker
 

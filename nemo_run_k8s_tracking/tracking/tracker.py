@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from .. import notices, scope
-from ..errors import CannotAskError, GoneError, NotFoundError, TrackingError, TransientError
+from ..archive.store import RECORD, Record, best_effort
 from ..model import GONE, JobStatus, State
-from ..record.store import RECORD, Record, best_effort
+from ..model.errors import CannotAskError, GoneError, NotFoundError, TrackingError, TransientError
 from ..sources import Sources
 from ..sources.base import KUBERNETES, SKYPILOT, LastResort, Source, Subject
+from ..streams import notices, scope
 from .asking import NoAnswer, ask
 
 _SECOND_OPINION_SECONDS = 1.0

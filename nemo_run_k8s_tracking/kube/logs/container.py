@@ -6,10 +6,10 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
-from ... import notices, scope
-from ...errors import CannotAskError, NotFoundError, RejectedError, SilenceError, TransientError
 from ...model import Chunk, Emit, Gap, Json, Origin
-from .. import events, pods, retry
+from ...model.errors import CannotAskError, NotFoundError, RejectedError, SilenceError, TransientError
+from ...streams import notices, retry, scope
+from .. import events, pods
 from ..api import READ_SECONDS, Api, Response, path
 from .cursor import Cursor, KubeletError, Piece, PlaceLost
 from .options import Filter, LogOptions

@@ -13,8 +13,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ... import lines, times
-from ...errors import CannotAskError
+from ...model import times
+from ...model.errors import CannotAskError
+from ...streams import lines
 
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)) ")
 _CUT_STAMP = re.compile(rb"\d[\d:.TZ+-]*")

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ... import lines, times
+from ...model import times
+from ...streams import lines
 from .cursor import Piece
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ... import notices, times
-from ...errors import NotFoundError, RejectedError, UsageError
-from ...model import Json
+from ...model import Json, times
+from ...model.errors import NotFoundError, RejectedError, UsageError
+from ...streams import notices
 from .. import pods
 from ..api import Api, path
 from .options import LogOptions

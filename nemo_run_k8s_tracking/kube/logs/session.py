@@ -7,10 +7,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from ... import notices, scope, times
-from ...errors import CannotAskError, NotFoundError, RejectedError, UsageError
-from ...model import Emit, Gap, Json, Origin
-from .. import pods, retry
+from ...model import Emit, Gap, Json, Origin, times
+from ...model.errors import CannotAskError, NotFoundError, RejectedError, UsageError
+from ...streams import notices, retry, scope
+from .. import pods
 from ..api import Api
 from .container import ContainerLog, has_log
 from .cursor import KubeletError

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ... import notices
-from ...errors import ForbiddenError, NotFoundError
 from ...kube import pods
 from ...kube.api import Api, path
 from ...model import JobStatus
+from ...model.errors import ForbiddenError, NotFoundError
+from ...streams import notices
 from .kinds import KINDS, Kind, owns
 from .state import status_of
 

@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from ... import times
-from ...errors import NotFoundError, RejectedError, UsageError
-from ...kube import events, pods, retry
+from ...kube import events, pods
 from ...kube.api import Api
 from ...kube.logs.options import LogOptions
 from ...kube.logs.selection import Labelled
 from ...kube.logs.session import Session
-from ...model import Emit, JobStatus, Json, State
+from ...model import Emit, JobStatus, Json, State, times
+from ...model.errors import NotFoundError, RejectedError, UsageError
+from ...streams import retry
 from ..base import KUBERNETES, LogRequest, Subject
 from ..skypilot.rows import within_launch
 from .kinds import KINDS, Kind, owns, rank_of

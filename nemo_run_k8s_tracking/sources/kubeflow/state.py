@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ... import times
 from ...kube import pods
 from ...kube.pods import Finding
-from ...model import JobStatus, Json, State
+from ...model import JobStatus, Json, State, times
 from ..base import KUBERNETES
 from .kinds import Kind
 

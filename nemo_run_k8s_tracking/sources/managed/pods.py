@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from ... import notices, scope
-from ...errors import AmbiguousTargetError, CannotAskError, NotFoundError, TransientError
-from ...kube import pods, retry
+from ...kube import pods
 from ...model import Emit, Gap, JobStatus, Json, Pin, State
+from ...model.errors import AmbiguousTargetError, CannotAskError, NotFoundError, TransientError
+from ...streams import notices, retry, scope
 from ..base import KUBERNETES, SKYPILOT, LastResort, LogRequest, Subject
 from ..skypilot import resolver, rows, state
 from ..skypilot.cluster import Cluster, managed_id_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
-from ...errors import NotFoundError
 from ...model import Emit, JobStatus, Json, Pin, State
+from ...model.errors import NotFoundError
 from ..base import MANAGED, SERVER, LogRequest, Subject
 from ..server.client import Server
 from ..server.log import ServerLog

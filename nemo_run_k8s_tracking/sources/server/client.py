@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ... import scope
-from ...errors import CannotAskError, NotConfiguredError, SilenceError, TransientError
 from ...kube.api import clock_ahead
 from ...model import Json
+from ...model.errors import CannotAskError, NotConfiguredError, SilenceError, TransientError
+from ...streams import scope
 from ..skypilot.combined import plain
 from . import endpoint as endpoints
 

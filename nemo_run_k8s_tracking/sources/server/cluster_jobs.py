@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ...errors import CannotAskError, GoneError, NoSuchJobError, NotConfiguredError, NotFoundError, TransientError
 from ...model import Emit, JobStatus
+from ...model.errors import CannotAskError, GoneError, NoSuchJobError, NotConfiguredError, NotFoundError, TransientError
 from ..base import SERVER, SKYPILOT, LogRequest, Subject
 from ..skypilot import rows
 from ..skypilot.rows import Row

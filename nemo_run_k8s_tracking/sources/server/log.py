@@ -6,10 +6,9 @@ import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
-from ... import lines, notices, scope
-from ...errors import SilenceError, TransientError, UsageError
-from ...kube import retry
 from ...model import Chunk, Emit, Origin
+from ...model.errors import SilenceError, TransientError, UsageError
+from ...streams import lines, notices, retry, scope
 from ..base import LogRequest
 from ..skypilot import combined
 from .client import CALL_SECONDS

@@ -7,10 +7,10 @@ import functools
 from collections import defaultdict, deque
 from collections.abc import Callable
 
-from ... import lines, notices, scope
-from ...errors import CannotAskError, NotFoundError, UsageError
-from ...kube import pods, retry
+from ...kube import pods
 from ...model import Chunk, Emit, Gap, Json, Origin
+from ...model.errors import CannotAskError, NotFoundError, UsageError
+from ...streams import lines, notices, retry, scope
 from ..base import LogRequest, Subject
 from . import combined, remote
 from .cluster import container_of, is_running

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from ... import scope
-from ...kube import retry
 from ...kube.api import Api
 from ...model import JobStatus, Json, State
+from ...streams import retry, scope
 from . import resolver, state
 from .cluster import Cluster, label_of, runs_skypilot
 from .sighting import sight

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ... import lines, scope
-from ...errors import NotFoundError, TransientError, UnauthorizedError
-from ...kube import pods, retry
+from ...kube import pods
 from ...kube.api import Api, path
 from ...model import Chunk, Emit, Gap, Json, Origin
+from ...model.errors import NotFoundError, TransientError, UnauthorizedError
+from ...streams import lines, retry, scope
 from . import remote
 from .cluster import is_running
 

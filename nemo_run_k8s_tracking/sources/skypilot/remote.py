@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from ...errors import CannotAskError, ForbiddenError, RejectedError, TransientError
-from ...kube import pods, retry
+from ...kube import pods
 from ...kube.api import Api
 from ...kube.exec import CommandFailedError, Process
 from ...model import Json
+from ...model.errors import CannotAskError, ForbiddenError, RejectedError, TransientError
+from ...streams import retry
 from .cluster import container_of
 
 # The command is the same every time. The program and the request arrive on stdin, as JSON.

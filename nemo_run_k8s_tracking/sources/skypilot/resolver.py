@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ...errors import ForbiddenError, NotFoundError
-from ...kube import retry
 from ...kube.api import Api, path
 from ...model import Json
+from ...model.errors import ForbiddenError, NotFoundError
+from ...streams import retry
 from .cluster import LABEL_KEYS, Cluster, is_named, label_of
 
 # A selector has no "or": the second term takes the pods that carry only the older label.

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...errors import AmbiguousTargetError
 from ...model import ENDED_UNKNOWN, JobStatus, Json, Pin, State, known_fields
+from ...model.errors import AmbiguousTargetError
 from ..base import Subject
 
 # How far two clocks may be apart where their difference could not be measured.

@@ -5,11 +5,18 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from ... import scope
-from ...errors import AmbiguousTargetError, CannotAskError, NoSuchJobError, NotFoundError, TransientError, UsageError
-from ...kube import events, pods, retry
+from ...kube import events, pods
 from ...kube.api import Api
 from ...model import JobStatus, Json
+from ...model.errors import (
+    AmbiguousTargetError,
+    CannotAskError,
+    NoSuchJobError,
+    NotFoundError,
+    TransientError,
+    UsageError,
+)
+from ...streams import retry, scope
 from ..base import Subject
 from . import remote, resolver, rows, state
 from .cluster import Cluster, container_of, is_named, is_named_alike, is_running, name_of

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ... import scope
-from ...errors import CannotAskError, ForbiddenError, NotFoundError, TransientError, UsageError
-from ...kube import pods, retry
+from ...kube import pods
 from ...kube.logs.options import LogOptions
 from ...kube.logs.selection import Fixed
 from ...kube.logs.session import Session
 from ...model import Emit, JobStatus, Json, State
+from ...model.errors import CannotAskError, ForbiddenError, NotFoundError, TransientError, UsageError
+from ...streams import retry, scope
 from ..base import KUBERNETES, LastResort, LogRequest, Subject
 from . import remote
 from .cluster import Cluster, container_of, is_running, runs_skypilot

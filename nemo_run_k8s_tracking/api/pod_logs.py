@@ -6,15 +6,15 @@ import os
 import time
 from datetime import datetime
 
-from . import lines, times
-from .errors import UsageError
-from .kube import kubeconfig as kubeconfigs
-from .kube.api import Api
-from .kube.logs.options import LogOptions
-from .kube.logs.selection import Labelled, select
-from .kube.logs.session import Session
-from .model import Emit
-from .stream import LogStream
+from ..kube import kubeconfig as kubeconfigs
+from ..kube.api import Api
+from ..kube.logs.options import LogOptions
+from ..kube.logs.selection import Labelled, select
+from ..kube.logs.session import Session
+from ..model import Emit, times
+from ..model.errors import UsageError
+from ..streams import lines
+from ..streams.channel import LogStream
 
 _SELECTOR_TAIL = 10
 

@@ -7,8 +7,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from . import lines, notices, scope, times
-from .model import Chunk, Emit, Gap, LogLine, Origin
+from ..model import Chunk, Emit, Gap, LogLine, Origin, times
+from . import lines, notices, scope
 
 _BUFFER_BYTES = 4 << 20
 _CHUNK_OVERHEAD = 400

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from . import scope, targets, times
-from .errors import UsageError, WaitTimeoutError
-from .kube import kubeconfig as kubeconfigs
-from .kube.api import Api
-from .model import JobStatus
-from .sources import list_all
-from .sources.base import LogRequest, Where
-from .stream import LogStream
-from .tracking import cancel, logs
-from .tracking.tracker import Tracker
+from .. import targets
+from ..kube import kubeconfig as kubeconfigs
+from ..kube.api import Api
+from ..model import JobStatus, times
+from ..model.errors import UsageError, WaitTimeoutError
+from ..sources import list_all
+from ..sources.base import LogRequest, Where
+from ..streams import scope
+from ..streams.channel import LogStream
+from ..tracking import cancel, logs
+from ..tracking.tracker import Tracker
 
 
 class Job:

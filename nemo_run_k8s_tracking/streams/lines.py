@@ -7,8 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from .errors import UsageError
-from .model import Chunk, Origin
+from ..model import Chunk, Origin
+from ..model.errors import UsageError
 
 LONGEST_LINE = 1 << 20
 _UNFINISHED_CHARACTER = re.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z")

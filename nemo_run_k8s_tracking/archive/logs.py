@@ -19,8 +19,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .. import lines
 from ..model import Chunk, Emit, Gap, Origin, known_fields
+from ..streams import lines
 from . import files
 
 PARTIAL, TAIL, WHOLE = EXTENTS = ("partial", "tail", "whole")

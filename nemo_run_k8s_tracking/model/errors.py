@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .model import JobStatus
+from .status import JobStatus
 
 
 class TrackingError(Exception):

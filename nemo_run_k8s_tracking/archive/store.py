@@ -10,8 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
-from .. import notices
 from ..model import JobStatus, Pin, State, known_fields
+from ..streams import notices
 from . import files
 
 RECORD = "record"

@@ -9,8 +9,9 @@ from typing import ClassVar, TypeVar
 
 import tenacity
 
-from .. import notices, scope, times
-from ..errors import TransientError
+from ..model import times
+from ..model.errors import TransientError
+from . import notices, scope
 
 T = TypeVar("T")
 

@@ -1,0 +1,60 @@
+"""The parts that a log travels in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True, slots=True)
+class LogLine:
+    """A line, or a piece of one where it is a live progress bar or longer than 1 MiB."""
+
+    raw: bytes
+    pod: str | None = None
+    container: str | None = None
+    node: str | None = None
+    timestamp: datetime | None = None
+
+    @property
+    def text(self) -> str:
+        """The line as UTF-8 without its line end; other bytes become U+FFFD."""
+        return self.raw.decode(errors="replace").removesuffix("\n").removesuffix("\r")
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A place where lines may be missing for good."""
+
+    message: str
+    pod: str | None = None
+    container: str | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The stream that a chunk belongs to. `node` is set only where a job has several."""
+
+    pod: str | None = None
+    container: str | None = None
+    node: str | None = None
+    rank: int | None = None
+    file: str | None = None
+    uid: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Whole lines of one stream; only the last may be unfinished.
+
+    `offset` is its place in the file, where there is one. `stamps` has the kubelet's time for each line.
+    """
+
+    origin: Origin
+    data: bytes
+    offset: int | None = None
+    stamps: Sequence[bytes] = ()
+
+
+Emit = Callable[[Chunk | Gap], None]

@@ -1,0 +1,1 @@
+"""Chunks, lines, threads and their cancellation, retries, and our own words on stderr."""
