@@ -3,7 +3,7 @@ import math
 import hypothesis
 import pytest
 
-from nemo_run_k8s_tracking.streams import notices
+from nemo_run_k8s_tracking.streams import notices, retry
 
 from .support.background import Said
 from .support.fake_api import FakeApi
@@ -58,5 +58,5 @@ def said(monkeypatch):
 @pytest.fixture
 def impatient(monkeypatch):
     """For faults that do not pass: the same policy, with less time."""
-    monkeypatch.setattr("nemo_run_k8s_tracking.streams.retry.PLAIN", 0.3)
-    monkeypatch.setattr("nemo_run_k8s_tracking.streams.retry.BRIEF", 0.3)
+    for budget in (retry.PLAIN, retry.BRIEF):
+        monkeypatch.setitem(vars(budget), "seconds", 0.3)  # in place, since they are default arguments

@@ -8,8 +8,10 @@ import gzip
 import http.client
 import json
 import math
+import os
 import re
 import ssl
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -28,6 +30,7 @@ from ..model.errors import (
     UsageError,
 )
 from ..streams import retry, scope
+from . import kubeconfig as kubeconfigs
 from .connection import Connection
 from .credentials import Credentials, Grant
 from .kubeconfig import Context
@@ -107,8 +110,8 @@ class Api:
     def __str__(self) -> str:
         return f"context {self.context.name!r} ({self.context.server})"
 
-    def get(self, path: str, patience: float = retry.PLAIN) -> Json:
-        return self.call("GET", path, patience=patience)
+    def get(self, path: str, budget: retry.Budget = retry.PLAIN) -> Json:
+        return self.call("GET", path, budget=budget)
 
     def call(
         self,
@@ -117,7 +120,7 @@ class Api:
         body: Json | None = None,
         *,
         accept: str = "application/json",
-        patience: float = retry.PLAIN,
+        budget: retry.Budget = retry.PLAIN,
     ) -> Json:
         def attempt() -> Json:
             headers = {"Accept": accept, "Accept-Encoding": "gzip", "Content-Type": "application/json"}
@@ -130,15 +133,15 @@ class Api:
             except (ValueError, TypeError, OSError, EOFError, zlib.error):
                 raise TransientError(f"{self} did not answer in JSON; is that a Kubernetes API server?") from None
 
-        return retry.call(attempt, patience)
+        return retry.call(attempt, budget)
 
     def items(
-        self, path: str, *, metadata_only: bool = False, patience: float = retry.PLAIN, **query: str
+        self, path: str, *, metadata_only: bool = False, budget: retry.Budget = retry.PLAIN, **query: str
     ) -> Iterator[Json]:
         """Yield every item, holding one page at a time: a SkyPilot pod is 64 KB."""
         accept, limit = (_METADATA_ONLY, 2000) if metadata_only else ("application/json", 200)
         while True:
-            page = self.call("GET", f"{path}?{urlencode({**query, 'limit': limit})}", accept=accept, patience=patience)
+            page = self.call("GET", f"{path}?{urlencode({**query, 'limit': limit})}", accept=accept, budget=budget)
             yield from page.get("items") or []
             query["continue"] = page.get("metadata", {}).get("continue")
             if not query["continue"]:
@@ -226,6 +229,20 @@ class Api:
             if status in (400, 409, 422)
             else CannotAskError(f"{self} answered {status}: {message}")
         )
+
+
+_shared: dict[tuple[object, ...], Api] = {}
+_sharing = threading.Lock()
+
+
+def connect(kubeconfig: str | os.PathLike[str] | None, context: str | None, preferred: str | None = None) -> Api:
+    """Return the process's one Api for that context, as the kubeconfig describes it now."""
+    wanted = kubeconfigs.load(kubeconfig, context, preferred)
+    key = (wanted.name, *wanted.files)
+    with _sharing:
+        if key not in _shared or _shared[key].context != wanted:
+            _shared[key] = Api(wanted)
+        return _shared[key]
 
 
 def clock_ahead(date: str | None) -> float:

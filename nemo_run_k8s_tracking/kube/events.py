@@ -22,7 +22,7 @@ def explain_wait(api: Api, pod: Json, finding: Finding) -> Finding:
         return finding
     with contextlib.suppress(CannotAskError):
         selector = f"involvedObject.uid={pods.uid(pod)},type=Warning"
-        events = api.items(path("events", pod["metadata"]["namespace"]), fieldSelector=selector, patience=retry.ONCE)
+        events = api.items(path("events", pod["metadata"]["namespace"]), fieldSelector=selector, budget=retry.ONCE)
         if causes := [each for each in events if each.get("reason") != "FailedScheduling"]:
             last = max(causes, key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or "")
             what = f"Pod {pods.name(pod)} cannot start"

@@ -65,7 +65,7 @@ class Subject:
         return self.pin.kind != MANAGED and bool(self.pin.uid or not self.pin.app_id)
 
     @property
-    def patience(self) -> float:
+    def budget(self) -> retry.Budget:
         """Kubernetes is waited for where it is the only hope."""
         if self.end_is_known:
             return retry.ONCE

@@ -1,50 +1,103 @@
-"""The one retry policy: transient faults only, jittered, and never sooner than `Retry-After`."""
+"""The one retry policy.
+
+A transient fault is retried with jittered backoff, never sooner than `Retry-After`, while the
+budget lasts. A 401 is retried once and at once, whatever the budget, because the next attempt
+logs in again. A second 401 in a row is final, except under SUPERVISED.
+"""
 
 from __future__ import annotations
 
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 import tenacity
 
 from ..model import times
-from ..model.errors import TransientError
+from ..model.errors import TransientError, UnauthorizedError
 from . import notices, scope
 
 T = TypeVar("T")
 
-# Seconds after which no new attempt starts. An attempt takes at most 15 more, so a plain read ends within 30.
-PLAIN = 12.0
-BRIEF = 3.0  # where another source may know the answer
-ONCE = 0.0
-FOLLOWER = math.inf
+
+@dataclass(frozen=True)
+class Budget:
+    """How long to go on retrying."""
+
+    seconds: float  # after which no new attempt starts
+    outlasts_401: bool = False
+
+
+PLAIN = Budget(12)  # An attempt takes at most 15 s more, so a plain read ends within 30 s.
+BRIEF = Budget(3)  # where another source may know the answer
+ONCE = Budget(0)
+FOLLOWER = Budget(math.inf)
+SUPERVISED = Budget(math.inf, outlasts_401=True)  # A wait beside it decides when to give up.
 
 _LONGEST_FAILURE = 45.0  # An attempt that lasted longer had been working.
 _backoff = tenacity.wait_random_exponential(multiplier=0.2, max=4)
 
 
-def call(attempt: Callable[[], T], patience: float) -> T:
-    """Return `attempt()`, asking again after each TransientError for as long as `patience` allows."""
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(TransientError),
-        wait=_pause,
-        stop=tenacity.stop_before_delay(patience),
+class StaleCredentialsError(UnauthorizedError):
+    """A 401 that has not been retried yet."""
+
+
+def call(attempt: Callable[[], T], budget: Budget) -> T:
+    """Return `attempt()`, retrying it for as long as the budget allows."""
+    policy = _Policy(budget)
+    retrying = tenacity.Retrying(
+        retry=policy.should_retry,
+        wait=policy.pause,
+        stop=policy.should_stop,
         sleep=scope.sleep,
-        before_sleep=_Announcer() if patience == FOLLOWER else None,
+        before_sleep=_Announcer() if budget.seconds == math.inf else None,
         reraise=True,
-    )(attempt)
+    )
+    try:
+        return retrying(attempt)
+    except StaleCredentialsError as error:
+        # It has had its retry. An enclosing `call` must not log in yet again.
+        raise UnauthorizedError(str(error)) from None
 
 
-def _fault(state: tenacity.RetryCallState) -> TransientError:
-    error = state.outcome.exception() if state.outcome else None
-    assert isinstance(error, TransientError)
-    return error
+class _Policy:
+    """tenacity's three questions, for one call."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._rejections_in_a_row = 0
+
+    def should_retry(self, state: tenacity.RetryCallState) -> bool:
+        error = _error(state)
+        if isinstance(error, StaleCredentialsError):
+            self._rejections_in_a_row += 1
+        else:
+            self._rejections_in_a_row = 0
+        if isinstance(error, UnauthorizedError):
+            return self._is_first_rejection or self._budget.outlasts_401
+        return isinstance(error, TransientError)
+
+    def pause(self, state: tenacity.RetryCallState) -> float:
+        if self._is_first_rejection:
+            return 0
+        error = _error(state)
+        retry_after = error.retry_after if isinstance(error, TransientError) else 0
+        return retry_after + _backoff(state)
+
+    def should_stop(self, state: tenacity.RetryCallState) -> bool:
+        if self._is_first_rejection:
+            return False
+        return tenacity.stop_before_delay(self._budget.seconds)(state)
+
+    @property
+    def _is_first_rejection(self) -> bool:
+        return self._rejections_in_a_row == 1
 
 
-def _pause(state: tenacity.RetryCallState) -> float:
-    return _fault(state).retry_after + _backoff(state)
+def _error(state: tenacity.RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
 
 
 class _Announcer:
@@ -53,13 +106,17 @@ class _Announcer:
     said_at: ClassVar[float] = -math.inf
 
     def __init__(self) -> None:
-        self._began = self._tried_at = -math.inf
+        self._outage_began = -math.inf
+        self._next_attempt_at = -math.inf
 
     def __call__(self, state: tenacity.RetryCallState) -> None:
         now = time.monotonic()
-        if now - self._tried_at > _LONGEST_FAILURE:  # The stream had been open, so the outage begins here.
-            self._began = now
-        self._tried_at = now + state.upcoming_sleep
-        if self._tried_at - self._began >= 2 and now - _Announcer.said_at >= 60:
-            _Announcer.said_at = now
-            notices.say(f"waiting for the log to come back ({times.age(now - self._began)} so far): {_fault(state)}")
+        if now - self._next_attempt_at > _LONGEST_FAILURE:
+            self._outage_began = now  # Until now the stream had been open.
+        self._next_attempt_at = now + state.upcoming_sleep
+        is_a_blip = self._next_attempt_at - self._outage_began < 2
+        if is_a_blip or now - _Announcer.said_at < 60:
+            return
+        _Announcer.said_at = now
+        so_far = times.age(now - self._outage_began)
+        notices.say(f"waiting for the log to come back ({so_far} so far): {_error(state)}")

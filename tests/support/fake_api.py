@@ -6,6 +6,7 @@ import contextlib
 import http.server
 import json
 import re
+import socket
 import ssl
 import threading
 import time
@@ -17,10 +18,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import trustme
 
-from . import fake_exec
+from . import fake_exec, fake_watch
 from .fake_log import FakeLog
+from .fake_watch import History
 
 Json = dict[str, Any]
+_REQUIREMENT = re.compile(r"(!?[\w./-]+)(?:(!?=)([\w.-]*))?")
 _ROUTE = re.compile(r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/(log|exec))?")
 
 
@@ -35,6 +38,10 @@ class Request:
     def get(self, name: str, default: Any = None) -> Any:
         return self.query.get(name, [default])[0]
 
+    @property
+    def is_watch(self) -> bool:
+        return self.get("watch", "").lower() in ("true", "1")
+
 
 @dataclass
 class Refusal:
@@ -45,6 +52,12 @@ class Refusal:
     times: float = float("inf")
     message: str = "refused by the test"
     headers: dict[str, str] = field(default_factory=dict)
+    only_watches: bool = False
+
+    def applies_to(self, request: Request) -> bool:
+        if self.only_watches and not request.is_watch:
+            return False
+        return self.times > 0 and self.where in request.path
 
     def lift(self) -> None:
         self.times = 0
@@ -69,6 +82,8 @@ class FakeApi(http.server.ThreadingHTTPServer):
         self.refusals: list[Refusal] = []
         self.requests: list[Request] = []
         self.processes: list[Any] = []
+        self.history = History(self.objects)
+        self.connections: list[socket.socket] = []
         self.page_size = 500
         self.clock_ahead = 0.0
         self.stopped = threading.Event()
@@ -78,8 +93,15 @@ class FakeApi(http.server.ThreadingHTTPServer):
         self.stopped.set()
         self.shutdown()
         self.server_close()
+        self.hang_up()
         for process in self.processes:
             process.kill()
+
+    def hang_up(self) -> None:
+        """Close every open connection, idle or not."""
+        for connection in self.connections.copy():
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Clients that hang up are what most tests are about."""
@@ -122,7 +144,7 @@ class FakeApi(http.server.ThreadingHTTPServer):
 
 def _matches(labels: dict[str, str], selector: str) -> bool:
     def holds(term: str) -> bool:
-        key, operator, value = re.fullmatch(r"(!?[\w./-]+)(?:(!?=)([\w.-]*))?", term).groups()
+        key, operator, value = _REQUIREMENT.fullmatch(term).groups()
         if not operator:
             return key[1:] not in labels if key.startswith("!") else key in labels
         return (labels.get(key) == value) == (operator == "=")
@@ -134,9 +156,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     server: FakeApi
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    _closes = False
 
     def setup(self) -> None:
         self.request = self.server.tls.wrap_socket(self.request, server_side=True)
+        self.server.connections.append(self.request)
         super().setup()
 
     def finish(self) -> None:
@@ -149,6 +173,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def date_time_string(self, timestamp: float | None = None) -> str:
         return super().date_time_string(time.time() + self.server.clock_ahead)
 
+    def close_after_response(self) -> None:
+        self._closes = True
+
+    def end_headers(self) -> None:
+        if self._closes:
+            self.send_header("Connection", "close")
+        super().end_headers()
+
     def reply(self, status: int, document: Json, headers: dict[str, str] | None = None) -> None:
         body = json.dumps(document).encode()
         self.send_response(status)
@@ -159,7 +191,6 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         api, url = self.server, urlsplit(self.path)
-        self.close_connection = True
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
         request = Request(self.command, url.path.removeprefix(api.prefix), parse_qs(url.query), self.headers, body)
         api.requests.append(request)
@@ -167,12 +198,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if not (self.request.getpeercert() or api.accepts(token)) or not url.path.startswith(api.prefix):
             return self.reply(401, {"message": "Unauthorized"})
         for refusal in api.refusals:
-            if refusal.times > 0 and refusal.where in request.path:
+            if refusal.applies_to(request):
                 refusal.times -= 1
                 return self.reply(refusal.status, {"message": refusal.message}, refusal.headers)
         return self._route(request)
 
-    do_POST = do_DELETE = do_GET
+    do_POST = do_PATCH = do_DELETE = do_GET
 
     def _route(self, request: Request) -> None:
         api = self.server
@@ -189,30 +220,45 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self.reply(200 if kinds else 404, {"resources": [{"name": kind} for kind in kinds], "message": ""})
         namespace, plural, name, action = route.groups()
         if not name:
-            return self._list(request, plural, namespace)
+            return self._collection(request, plural, namespace)
         if not (resource := api.objects.get((plural, namespace, name))):
             return self.reply(404, {"message": f'{plural} "{name}" not found'})
         if action == "exec":
+            self.close_connection = True
             return fake_exec.serve(self, request.query["command"], api.home_of(resource), api.processes)
         if action == "log":
+            self.close_after_response()  # Its faults leave the body unfinished.
             return api.logs[name, request.get("container")].serve(self, request, api.stopped)
         if request.method == "DELETE":
             api.remove(plural, resource)
         return self.reply(200, resource)
 
-    def _list(self, request: Request, plural: str, namespace: str | None) -> None:
-        try:
-            items = [
-                resource
-                for (kind, place, _), resource in sorted(self.server.objects.copy().items())
-                if kind == plural and namespace in (None, place)
-                if _matches(resource["metadata"].get("labels", {}), request.get("labelSelector", ""))
-            ]
-        except AttributeError:
+    def _collection(self, request: Request, plural: str, namespace: str | None) -> None:
+        selector = request.get("labelSelector", "")
+        if not all(map(_REQUIREMENT.fullmatch, filter(None, selector.split(",")))):
             return self.reply(400, {"message": "unable to parse requirement"})
+        name = re.search(r"(?<![\w.])metadata\.name=([^,]+)", request.get("fieldSelector", ""))
+
+        def selects(key: fake_watch.Key, resource: Json) -> bool:
+            if key[0] != plural or namespace not in (None, key[1]):
+                return False
+            if name and key[2] != name[1]:
+                return False
+            return _matches(resource["metadata"].get("labels", {}), selector)
+
+        if request.is_watch:
+            return fake_watch.serve(self, request, selects)
+        return self._list(request, selects)
+
+    def _list(self, request: Request, selects: fake_watch.Selects) -> None:
+        version, objects = self.server.history.now()
+        items = [resource for key, resource in sorted(objects.items()) if selects(key, resource)]
         start = int(request.get("continue", 0))
         end = start + min(self.server.page_size, int(request.get("limit", 500)))
         page = items[start:end]
         if "PartialObjectMetadataList" in self.headers["Accept"]:
             page = [{"metadata": each["metadata"]} for each in page]
-        return self.reply(200, {"items": page, "metadata": {"continue": str(end)} if end < len(items) else {}})
+        metadata = {"resourceVersion": str(version)}
+        if end < len(items):
+            metadata["continue"] = str(end)
+        return self.reply(200, {"items": page, "metadata": metadata})

@@ -44,7 +44,7 @@ class ContainerLog:
         self._restarts = pods.container_status(pod, self._container).get("restartCount", 0)
         # What a container writes after we began is new, and no tail applies to it.
         self._tail = options.tail if self.has_run else None
-        self._patience, self._silence = retry.PLAIN, _SHORTEST_SILENCE
+        self._budget, self._silence = retry.PLAIN, _SHORTEST_SILENCE
         self._pieces_seen = self._kubelet_errors = 0
         self._last_gap: Gap | None = None
 
@@ -54,7 +54,7 @@ class ContainerLog:
 
     def read(self) -> None:
         """Pass on what the log holds now, from where this object has got to."""
-        self._patience = retry.PLAIN
+        self._budget = retry.PLAIN
         with self._outliving_the_pod():
             if self._options.previous:
                 self._read_file(previous=True)
@@ -64,7 +64,7 @@ class ContainerLog:
 
     def follow(self) -> None:
         """Pass on the log until the container has ended for good."""
-        self._patience = retry.ONCE  # Every retry is a whole step, which checks that the pod is still the same.
+        self._budget = retry.ONCE  # Every retry is a whole step, which checks that the pod is still the same.
         pause = 0.1
         with self._outliving_the_pod():
             while not self.done and not self._filter.done:
@@ -78,7 +78,7 @@ class ContainerLog:
 
     def _pod(self) -> Json:
         try:
-            pod = self._api.get(path("pods", self._namespace, self._name), self._patience)
+            pod = self._api.get(path("pods", self._namespace, self._name), self._budget)
         except NotFoundError:
             raise _PodGone from None
         if pods.uid(pod) != self.origin.uid:
@@ -181,7 +181,7 @@ class ContainerLog:
     def _read_file(self, previous: bool = False) -> None:
         ends: list[tuple[int, bytes]] = []
         while not self._filter.done:
-            if retry.call(lambda: self._request(previous=previous), self._patience):
+            if retry.call(lambda: self._request(previous=previous), self._budget):
                 end = (self._pieces_seen, self._cursor.unfinished)
                 ends = [each for each in ends if each[0] == self._pieces_seen]
                 # An end in mid-line may be a cut that a proxy has wound up cleanly. Reading again tells.

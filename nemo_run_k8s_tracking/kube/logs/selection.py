@@ -9,7 +9,7 @@ from typing import Protocol
 
 from ...model import Json, times
 from ...model.errors import NotFoundError, RejectedError, UsageError
-from ...streams import notices
+from ...streams import notices, retry
 from .. import pods
 from ..api import Api, path
 from .options import LogOptions
@@ -28,10 +28,10 @@ _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
 class Selection(Protocol):
-    def pods(self, patience: float) -> Sequence[Json]:
+    def pods(self, budget: retry.Budget) -> Sequence[Json]:
         """Return the pods to read now."""
 
-    def expects_more(self, patience: float) -> bool:
+    def expects_more(self, budget: retry.Budget) -> bool:
         """Whether new pods are still to come, although those seen so far have ended."""
 
 
@@ -39,10 +39,10 @@ class Selection(Protocol):
 class Fixed:
     members: Sequence[Json]
 
-    def pods(self, patience: float) -> Sequence[Json]:
+    def pods(self, budget: retry.Budget) -> Sequence[Json]:
         return self.members
 
-    def expects_more(self, patience: float) -> bool:
+    def expects_more(self, budget: retry.Budget) -> bool:
         return False
 
 
@@ -53,9 +53,9 @@ class OnePod:
     name: str
     _uid: str | None = None
 
-    def pods(self, patience: float) -> Sequence[Json]:
+    def pods(self, budget: retry.Budget) -> Sequence[Json]:
         try:
-            pod = self.api.get(path("pods", self.namespace, self.name), patience)
+            pod = self.api.get(path("pods", self.namespace, self.name), budget)
         except NotFoundError as error:
             if self._uid:
                 return []
@@ -63,7 +63,7 @@ class OnePod:
         self._uid = self._uid or pods.uid(pod)
         return [pod] if pods.uid(pod) == self._uid else []
 
-    def expects_more(self, patience: float) -> bool:
+    def expects_more(self, budget: retry.Budget) -> bool:
         return False
 
 
@@ -74,20 +74,20 @@ class Labelled:
         self._api, self._namespace, self._selector = api, namespace, selector
         self._known: dict[str, Json] = {}
 
-    def pods(self, patience: float) -> Sequence[Json]:
+    def pods(self, budget: retry.Budget) -> Sequence[Json]:
         listing = path("pods", self._namespace)
         try:
             if self._known:
-                heads = self._api.items(listing, labelSelector=self._selector, metadata_only=True, patience=patience)
+                heads = self._api.items(listing, labelSelector=self._selector, metadata_only=True, budget=budget)
                 if [_version(pod) for pod in heads] == list(self._known):
                     return list(self._known.values())
-            found = self._api.items(listing, labelSelector=self._selector, patience=patience)
+            found = self._api.items(listing, labelSelector=self._selector, budget=budget)
             self._known = {_version(pod): pod for pod in found}
         except RejectedError as error:
             raise UsageError(f"the selector {self._selector!r} is not valid: {error}") from None
         return list(self._known.values())
 
-    def expects_more(self, patience: float) -> bool:
+    def expects_more(self, budget: retry.Budget) -> bool:
         return False
 
 
@@ -108,8 +108,8 @@ class Workload:
         self._chosen: str | None = None
         self._passed_over: set[str] = set()
 
-    def pods(self, patience: float) -> Sequence[Json]:
-        found = sorted(self._labelled.pods(patience), key=_best_for_logs)
+    def pods(self, budget: retry.Budget) -> Sequence[Json]:
+        found = sorted(self._labelled.pods(budget), key=_best_for_logs)
         if self._all_pods or not found:
             return found
         if self._chosen is None:
@@ -122,9 +122,9 @@ class Workload:
             self._chosen = next((uid for uid in map(pods.uid, found) if uid not in self._passed_over), self._chosen)
         return [pod for pod in found if pods.uid(pod) == self._chosen]
 
-    def expects_more(self, patience: float) -> bool:
+    def expects_more(self, budget: retry.Budget) -> bool:
         try:
-            workload = self._api.get(self._resource, patience)
+            workload = self._api.get(self._resource, budget)
         except NotFoundError:
             return False
         return not (pods.condition(workload, "Complete") or pods.condition(workload, "Failed"))

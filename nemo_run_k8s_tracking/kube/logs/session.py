@@ -66,10 +66,10 @@ class Session:
             notices.say("no pods match the selector")
         return bool(self._logs)
 
-    def _discover(self, patience: float, options: LogOptions) -> bool:
+    def _discover(self, budget: retry.Budget, options: LogOptions) -> bool:
         """Add the containers not seen before, and return whether there were any."""
         before = len(self._logs)
-        for pod in self._selection.pods(patience):
+        for pod in self._selection.pods(budget):
             for container in containers(pod, options, self._once):
                 if (key := (pods.uid(pod), container)) not in self._logs:
                     origin = Origin(pods.name(pod), container, self._node_of(pod), uid=pods.uid(pod))

@@ -28,8 +28,8 @@ class _Members(Labelled):
         super().__init__(api, resource["metadata"]["namespace"], f"{kind.label}={pods.name(resource)}")
         self._resource, self._rank = resource, rank
 
-    def pods(self, patience: float) -> Sequence[Json]:
-        members = [pod for pod in super().pods(patience) if owns(self._resource, pod)]
+    def pods(self, budget: retry.Budget) -> Sequence[Json]:
+        members = [pod for pod in super().pods(budget) if owns(self._resource, pod)]
         return members if self._rank is None else [pod for pod in members if rank_of(pod) == str(self._rank)]
 
 
@@ -42,7 +42,7 @@ class Kubeflow:
 
     def status(self) -> JobStatus:
         resource, api = self._resource(), self._subject.api
-        members = _Members(api, self._kind, resource).pods(self._subject.patience)
+        members = _Members(api, self._kind, resource).pods(self._subject.budget)
         return events.explained(api, status_of(self._kind, resource, members), members, self._kind.container_of)
 
     def watch(self) -> Iterator[JobStatus]:
@@ -104,7 +104,7 @@ class Kubeflow:
         subject, pin, api = self._subject, self._subject.pin, self._subject.api
         place = f"namespace {subject.namespace!r} of {api}"
         try:
-            resource = api.get(self._kind.path(subject.namespace, pin.cluster), subject.patience)
+            resource = api.get(self._kind.path(subject.namespace, pin.cluster), subject.budget)
         except NotFoundError:
             raise subject.absent(f"no {pin.kind} {pin.cluster!r} in {place}") from None
         launched = within_launch(pods.created(resource) - api.clock_ahead, pin, _LAUNCH_SLACK)

@@ -108,7 +108,7 @@ class ManagedPods:
             return managed_id_of(pod) == pin.job_id and named and earliest <= pods.created(pod) < latest
 
         widen = not (subject.where.namespace or pin.namespace)
-        search = resolver.Search(subject.api, subject.namespace, widen, wanted, subject.patience)
+        search = resolver.Search(subject.api, subject.namespace, widen, wanted, subject.budget)
         for clusters in search.rounds():
             if len(clusters) > 1:
                 choices = [f"{each.label} -n {each.namespace}  (user {each.user})" for each in clusters]

@@ -54,8 +54,8 @@ class ServerLog:
         # The combined log grows for a moment after the job has ended, so a follower reads it once more.
         self._read(self._emit, retry.FOLLOWER if following else retry.PLAIN)
 
-    def _read(self, take: Callable[[Chunk], None], patience: float) -> None:
-        while not retry.call(lambda: self._response(take, follow=False), patience):
+    def _read(self, take: Callable[[Chunk], None], budget: retry.Budget) -> None:
+        while not retry.call(lambda: self._response(take, follow=False), budget):
             pass
 
     def _response(self, take: Callable[[Chunk], None], follow: bool) -> bool:

@@ -86,10 +86,10 @@ class JobLog:
             scope.sleep(1)
 
     def _rank_of(self, pod: Json) -> int | None:
-        patience = retry.FOLLOWER if self._following and not pods.terminating(pod) else retry.PLAIN
+        budget = retry.FOLLOWER if self._following and not pods.terminating(pod) else retry.PLAIN
         with contextlib.suppress(NotFoundError):
             if is_running(pod):
-                files = remote.ask(self._api, pod, {**self._place, "do": "files"}, patience)["files"]
+                files = remote.ask(self._api, pod, {**self._place, "do": "files"}, budget)["files"]
                 return next((rank for rank in map(rank_of, files) if rank is not None), None)
         return None
 

@@ -69,7 +69,7 @@ def messages(
         raise failure(f"the {program} program failed in pod {name}: {error}") from None
 
 
-def ask(api: Api, pod: Json, request: Json, patience: float) -> Json:
+def ask(api: Api, pod: Json, request: Json, budget: retry.Budget) -> Json:
     """Return the probe's one answer."""
 
     def attempt() -> Json:
@@ -78,7 +78,7 @@ def ask(api: Api, pod: Json, request: Json, patience: float) -> Json:
             raise TransientError(f"pod {pods.name(pod)} gave no answer")
         return answers[0][0]
 
-    return retry.call(attempt, patience)
+    return retry.call(attempt, budget)
 
 
 def parse(frames: Iterable[bytes]) -> Iterator[tuple[Json, bytes]]:

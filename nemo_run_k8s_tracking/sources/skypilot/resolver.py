@@ -17,19 +17,19 @@ _HEADS, _WORKERS = "ray-node-type!=worker", "ray-node-type=worker"
 
 
 def labelled_pods(
-    api: Api, namespace: str | None, patience: float, *, role: str = "", metadata_only: bool = False
+    api: Api, namespace: str | None, budget: retry.Budget, *, role: str = "", metadata_only: bool = False
 ) -> Iterator[Json]:
     for selector in _LABELLED:
         selector = f"{selector},{role}" if role else selector
         yield from api.items(
-            path("pods", namespace), labelSelector=selector, metadata_only=metadata_only, patience=patience
+            path("pods", namespace), labelSelector=selector, metadata_only=metadata_only, budget=budget
         )
 
 
-def fetch(api: Api, namespace: str, label: str, patience: float) -> Cluster | None:
+def fetch(api: Api, namespace: str, label: str, budget: retry.Budget) -> Cluster | None:
     """Return the cluster with that label, which is a value read from a pod and never a user's text."""
     for key in LABEL_KEYS:
-        if members := list(api.items(path("pods", namespace), labelSelector=f"{key}={label}", patience=patience)):
+        if members := list(api.items(path("pods", namespace), labelSelector=f"{key}={label}", budget=budget)):
             return Cluster.of(members)
     return None
 
@@ -47,7 +47,7 @@ class Search:
     namespace: str
     widen: bool
     wanted: Callable[[Json], bool]
-    patience: float
+    budget: retry.Budget
     _denied: ForbiddenError | None = None
     _looked_everywhere: bool = False
 
@@ -58,14 +58,14 @@ class Search:
             # Workers are looked at only in case the head is gone.
             for role in (_HEADS, _WORKERS):
                 try:
-                    found = labelled_pods(self.api, namespace, self.patience, role=role, metadata_only=True)
+                    found = labelled_pods(self.api, namespace, self.budget, role=role, metadata_only=True)
                     places = {(pod["metadata"]["namespace"], label_of(pod)) for pod in found if self.wanted(pod)} - seen
                 except ForbiddenError as error:
                     self._denied = error if namespace else self._denied
                     break
                 self._looked_everywhere = namespace is None
                 seen |= places
-                yield list(filter(None, (fetch(self.api, *place, self.patience) for place in sorted(places))))
+                yield list(filter(None, (fetch(self.api, *place, self.budget) for place in sorted(places))))
 
     @property
     def was_allowed(self) -> bool:

@@ -41,14 +41,14 @@ class Sighting:
         return events.explained(api, status, self.cluster.members, container_of) if api else status
 
 
-def sight(api: Api, cluster: Cluster, request: Json, patience: float) -> Sighting:
+def sight(api: Api, cluster: Cluster, request: Json, budget: retry.Budget) -> Sighting:
     """Read the cluster's table, or note why that cannot be done."""
     head = cluster.head
     if head is None or not is_running(head):
         return Sighting(cluster, Table())
     try:
-        patience = retry.ONCE if pods.terminating(head) or pods.node_is_silent(head) else patience
-        return Sighting(cluster, Table.parse(remote.ask(api, head, {"do": "table", **request}, patience)))
+        budget = retry.ONCE if pods.terminating(head) or pods.node_is_silent(head) else budget
+        return Sighting(cluster, Table.parse(remote.ask(api, head, {"do": "table", **request}, budget)))
     except remote.NoPythonError:
         return Sighting(cluster, Table())
     except (CannotAskError, NotFoundError) as error:
@@ -61,7 +61,7 @@ def look(subject: Subject) -> Sighting:
     pin = subject.pin
     if pin.label and pin.uid:
         cluster = pinned_cluster(subject)
-        sighting = with_row(subject, sight(subject.api, cluster, {"job_id": pin.job_id}, subject.patience))
+        sighting = with_row(subject, sight(subject.api, cluster, {"job_id": pin.job_id}, subject.budget))
         if sighting is None:
             raise NoSuchJobError(_no_such_job(subject, cluster))
     else:
@@ -73,7 +73,7 @@ def look(subject: Subject) -> Sighting:
 
 def pinned_cluster(subject: Subject) -> Cluster:
     pin, namespace = subject.pin, subject.namespace
-    cluster = resolver.fetch(subject.api, namespace, pin.label or "", subject.patience)
+    cluster = resolver.fetch(subject.api, namespace, pin.label or "", subject.budget)
     if cluster and (
         pin.uid in [pods.uid(pod) for pod in cluster.members] or (not cluster.head and _predates_job(subject, cluster))
     ):
@@ -95,10 +95,10 @@ def _search(subject: Subject) -> Sighting:
             raise UsageError(f"{cluster.name} is SkyPilot's controller, not a job; ask for managed/ID")
         if not _predates_job(subject, cluster):
             return None
-        return with_row(subject, sight(api, cluster, {"job_id": pin.job_id}, subject.patience))
+        return with_row(subject, sight(api, cluster, {"job_id": pin.job_id}, subject.budget))
 
     search = resolver.Search(
-        api, subject.namespace, not (subject.where.namespace or pin.namespace), wanted, subject.patience
+        api, subject.namespace, not (subject.where.namespace or pin.namespace), wanted, subject.budget
     )
     others: list[Cluster] = []
     for clusters in search.rounds():
