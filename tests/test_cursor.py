@@ -20,7 +20,8 @@ LAGS = st.sampled_from([0, 0, 0, 2 * 10**8, 9 * 10**8])  # stderr's stamps again
 
 @st.composite
 def logs(draw):
-    records, now = [], START
+    records = []
+    now = START
     for text, ending, step, lag in draw(st.lists(st.tuples(TEXTS, ENDINGS, STEPS, LAGS), max_size=25)):
         now += step
         if text + ending:
@@ -28,12 +29,13 @@ def logs(draw):
     return records
 
 
-def read(cursor, records, cut=None, size=1 << 20, live=False):
+def read(cursor, records, cut=None, size=1 << 20, live=False, may_skip=False):
+    """Return what is new in one response, which comes in parts of `size` and is cut off at `cut`."""
     served = b"".join(render(records, parse_since(cursor.since_time)))[:cut]
-    cursor.rewind()
-    pieces = [
-        piece for start in range(0, len(served), size) for piece in cursor.feed(served[start : start + size], live)
-    ]
+    cursor.rewind(may_skip)
+    pieces = []
+    for start in range(0, len(served), size):
+        pieces += cursor.feed(served[start : start + size], live)
     if cut is None:
         cursor.check()
         pieces += cursor.flush()
@@ -59,8 +61,10 @@ def test_a_log_that_grows_between_readings_comes_out_whole(records, lengths):
 @given(logs(), st.integers(1, 6), st.integers(0, 25))
 def test_a_tail_goes_on_with_what_came_after_it(records, count, length):
     records = [(nanos, data.rstrip(b"\n") + b"\n") for nanos, data in records]
-    early, cursor = records[:length], Cursor()
-    assume(early and not set(records[length:]) & set(early))  # A later twin cannot be told from the tail's own.
+    early = records[:length]
+    assume(early)
+    assume(not set(records[length:]) & set(early))  # A later twin cannot be told from the tail's own.
+    cursor = Cursor()
     tail = read(cursor, early[-count:])
     cursor.look_behind(render(records, parse_since(cursor.since_time)))
     assert tail + read(cursor, records) == whole(early[-count:] + records[length:])
@@ -84,7 +88,8 @@ def test_a_cut_at_every_byte(records):
 
 
 def test_thousands_of_identical_lines_under_one_stamp():
-    records, cursor = [(START, b"\n")] * 5000, Cursor()
+    records = [(START, b"\n")] * 5000
+    cursor = Cursor()
     assert read(cursor, records, 100_000) + read(cursor, records) == b"\n" * 5000
 
 
@@ -98,12 +103,12 @@ def test_a_line_past_the_limit_comes_in_pieces_and_resumes_within_itself():
 
 
 def test_a_rotation_is_noticed_only_if_it_took_our_place():
-    records, cursor = [(START + n, b"%d\n" % n) for n in range(9)], Cursor()
+    records = [(START + n, b"%d\n" % n) for n in range(9)]
+    cursor = Cursor()
     assert read(cursor, records[:3]) + read(cursor, records[2:5]) == b"0\n1\n2\n3\n4\n"
     with pytest.raises(PlaceLost):
         read(cursor, records[7:])
-    cursor.may_skip = True
-    assert read(cursor, records[7:]) == b"7\n8\n"
+    assert read(cursor, records[7:], may_skip=True) == b"7\n8\n"
 
 
 def test_stamps_in_another_zone():
@@ -112,11 +117,30 @@ def test_stamps_in_another_zone():
     assert cursor.since_time == "2024-01-01T00:00:04Z"
 
 
-@pytest.mark.parametrize("before", [b"", stamp(START) + b" fine\n"])
+def test_a_replay_that_begins_with_the_end_of_a_long_line():
+    records = [(START, b"long "), (START + 3 * 10**9, b"line\n"), (START + 3 * 10**9 + 1, b"end")]
+    cursor = Cursor()
+    assert read(cursor, records) == b"long line\nend"
+    assert read(cursor, records) == b""
+    assert cursor.in_step
+
+
 @pytest.mark.parametrize("ending", [b"", b"\n"])
-def test_text_with_no_stamp_at_the_end_is_the_kubelets(before, ending):
+@pytest.mark.parametrize("part", [b"same", b"\r%d"])
+def test_a_tail_that_begins_in_mid_line_goes_on(part, ending):
+    records = [(START + n * 10**9, part.replace(b"%d", b"%d" % n)) for n in range(9)]
+    records.append((START + 9 * 10**9, b"last" + ending))
+    cursor = Cursor()
+    read(cursor, records[-3:])
+    cursor.find_line_start(render(records))
+    assert read(cursor, [*records, (START + 10**10, b"new\n")]) == b"new\n"
+
+
+@pytest.mark.parametrize(("before", "shown"), [(b"", []), (stamp(START) + b" fine\n", [b"fine\n"])])
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+def test_text_with_no_stamp_at_the_end_is_the_kubelets(before, shown, ending):
     cursor = Cursor()
     pieces = cursor.feed(before + b"unable to retrieve container logs" + ending, live=True)
-    assert [piece.data for piece in pieces] == [b"fine\n"] * bool(before)
+    assert [piece.data for piece in pieces] == shown
     with pytest.raises(KubeletError, match="unable to retrieve"):
         cursor.check()

@@ -1,14 +1,16 @@
-"""The options of `kubectl logs`, once checked, and applying those that the server is not asked to. No I/O."""
+"""The options of `kubectl logs`, and applying those that the server is not asked to. No I/O."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...model import times
 from ...streams import lines
 from .cursor import Piece
+
+LARGEST_COUNT = 2**63 - 1  # The API's counts are 64-bit integers.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +20,9 @@ class LogOptions:
     all_containers: bool = False
     follow: bool = False
     previous: bool = False
+    every_run: bool = False  # Begin with the first run, and report a gap for those that are gone.
     tail: int | None = None
+    tail_bytes: int | None = None  # At least this much of the end, unless `tail` allows less.
     since: float | None = None
     since_time: str | None = None
     until: int | None = None  # Unix nanoseconds
@@ -30,39 +34,47 @@ class LogOptions:
     pod_running_timeout: float | None = None
     insecure_skip_tls_verify_backend: bool = False
 
-    def without_tail(self) -> LogOptions:
-        """For a pod that appears later: all of its log is new."""
-        return replace(self, tail=None)
+    def for_a_later_pod(self) -> LogOptions:
+        """All of its log is new, and so to a follower is a run that has crashed already."""
+        every_run = self.every_run or (self.follow and not self.previous)
+        return replace(self, tail=None, tail_bytes=None, every_run=every_run)
 
 
 class Filter:
-    """Shapes one container's output. The server cannot count `limit_bytes`, since it always sends us stamps."""
+    """Shapes one container's output. The server cannot count bytes, since it always sends us stamps."""
 
     def __init__(self, options: LogOptions) -> None:
         self.done = False
-        self._options = options
+        self._timestamps = options.timestamps
+        self._until = options.until
         self._room = options.limit_bytes
         self._grep = lines.Grep(options.grep) if options.grep else None
 
     def apply(self, pieces: Sequence[Piece]) -> tuple[bytes, list[bytes]]:
         """Return the bytes to show, and the stamp of each of their lines."""
-        shown: list[bytes] = []
+        if self._timestamps or self._grep or self._until is not None or self._room is not None:
+            pieces = list(self._shape(pieces))
         stamps: list[bytes] = []
-        until, timestamps = self._options.until, self._options.timestamps
-        for stamp, data, starts_line in pieces:
-            if until is not None and times.nanoseconds(stamp.decode()) > until:
-                self.done = True
-            if self.done:
-                break
-            if self._grep and not self._grep(data):
-                continue
-            if timestamps and starts_line:
-                data = b"%b %b" % (stamp, data)
-            if self._room is not None:
-                data = data[: self._room]
-                self._room -= len(data)
-                self.done = not self._room
-            if not shown or shown[-1].endswith(b"\n"):
-                stamps.append(stamp)
-            shown.append(data)
-        return b"".join(shown), stamps
+        at_line_start = True
+        for piece in pieces:
+            if at_line_start:
+                stamps += piece.stamps
+            at_line_start = piece.data.endswith(b"\n")
+        return b"".join(piece.data for piece in pieces), stamps
+
+    def _shape(self, pieces: Sequence[Piece]) -> Iterator[Piece]:
+        for piece in pieces:
+            for data, stamps, starts_line in piece.split():
+                if self._until is not None and times.nanoseconds(stamps[0].decode()) > self._until:
+                    self.done = True
+                if self.done:
+                    return
+                if self._grep and not self._grep(data):
+                    continue
+                if self._timestamps and starts_line:
+                    data = b"%b %b" % (stamps[0], data)
+                if self._room is not None:
+                    data = data[: self._room]
+                    self._room -= len(data)
+                    self.done = self._room == 0
+                yield Piece(data, stamps, starts_line)

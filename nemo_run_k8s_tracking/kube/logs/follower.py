@@ -1,0 +1,308 @@
+"""What to do next in order to read one container's log exactly. No I/O.
+
+A container has *runs*, numbered by its restart count. The kubelet serves two files: the newest one
+of the current run, and that of the previous run. It does not say why a response ended, and the
+pod's status lags behind it. So a follower goes in rounds: look at the pod, finish the previous run
+if there was a restart, then read the current one. A run has ended only when a request made *after*
+the pod said so brings nothing new.
+
+`advance` takes a position and what has just happened, and returns the next position. Its `step` is
+what the caller does next, and its `reports` are what the user is told first:
+
+    step             event                    next step
+    ---------------  -----------------------  ---------------------------------------------------
+    any              Seen, not started        AWAIT_START; DONE if it never will
+                     Seen, a tail is wanted   READ_TAIL
+                     Seen, restarted          FINISH_PREVIOUS, with a gap for runs that are dropped
+                     Seen                     STREAM if it runs and we follow, else READ_CURRENT
+                     Gone                     DONE, with a gap unless the run was read to its end
+    READ_TAIL        Read                     as after Seen
+    STREAM           Read                     GET_POD
+    READ_CURRENT     Read                     GET_POD; DONE at the end of the last run
+    (these three)    Rotated                  SEARCH_PREVIOUS, since it may be a restart instead
+                     Refused                  GET_POD a few times, then FAIL
+    FINISH_PREVIOUS  Read, Refused            the current run, with a gap if our place was not there
+    SEARCH_PREVIOUS  Read, Refused            the same
+    (these two)      Rotated                  the same step from the file's start, with a gap
+
+`Seen` is valid after any step, so after a failed connection the caller just looks at the pod again.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, replace
+
+from ...model import Json
+from .. import pods
+
+REFUSALS_TOLERATED = 4
+
+
+class Mode(enum.Enum):
+    FOLLOW = enum.auto()
+    CATCH_UP = enum.auto()  # all that there is now, across restarts
+    ONE_FILE = enum.auto()  # as `kubectl logs` without -f, which does not look at the pod again
+
+
+class Step(enum.Enum):
+    GET_POD = enum.auto()
+    AWAIT_START = enum.auto()
+    READ_TAIL = enum.auto()
+    STREAM = enum.auto()
+    READ_CURRENT = enum.auto()
+    FINISH_PREVIOUS = enum.auto()
+    SEARCH_PREVIOUS = enum.auto()
+    FAIL = enum.auto()
+    DONE = enum.auto()
+
+
+class Place(enum.Enum):
+    """Where we are in a run. Only WITHIN must the next response hold the last line passed on."""
+
+    START = enum.auto()
+    WITHIN = enum.auto()
+    END = enum.auto()
+
+
+class Loss(enum.Enum):
+    """Why lines may be missing."""
+
+    DROPPED = "it restarted, and the node has dropped the log of an earlier run"
+    ROTATED = "its log was rotated around a reconnect, and only the newest file is served"
+    DELETED = "the pod was deleted, or its log removed, before the end was seen"
+    REPLACED = "the container restarted while its previous log was being read"
+
+
+@dataclass(frozen=True)
+class Restarted:
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container:
+    """What a pod's status says of one container."""
+
+    restarts: int = 0
+    has_run: bool = False
+    running: bool = False
+    backing_off: bool = False  # Its last run is then served as both the current and the previous.
+    final: bool = False  # It does not run, and never will again.
+    pod_ended: bool = False
+    pod_terminating: bool = False
+
+    @classmethod
+    def of(cls, pod: Json, name: str) -> Container:
+        status = pods.container_status(pod, name)
+        state = status.get("state", {})
+        exited = state.get("terminated")
+        pod_ended = pods.has_ended(pod)
+        return cls(
+            restarts=status.get("restartCount", 0),
+            has_run=pods.has_run(pod, name),
+            running="running" in state and not pod_ended,
+            backing_off="waiting" in state,
+            final=pod_ended or bool(exited and not pods.will_restart(pod, name, exited)),
+            pod_ended=pod_ended,
+            pod_terminating=pods.terminating(pod),
+        )
+
+    @property
+    def oldest_run_kept(self) -> int:
+        return self.restarts if self.backing_off else max(self.restarts - 1, 0)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The pod was fetched."""
+
+    container: Container
+
+
+@dataclass(frozen=True)
+class Gone:
+    """The pod is deleted, or replaced by another of its name."""
+
+    had_run: bool
+
+
+@dataclass(frozen=True)
+class Lines:
+    """New lines were passed on; the step goes on. `continued`: they came right after our place."""
+
+    continued: bool
+
+
+@dataclass(frozen=True)
+class Read:
+    """The step's requests are over. Not `in_step`: the file had nothing at or after our place."""
+
+    in_step: bool
+
+
+@dataclass(frozen=True)
+class Rotated:
+    """The file begins after our place: it was rotated, or it is a later run's."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The kubelet would not serve the file."""
+
+
+Event = Seen | Gone | Lines | Read | Rotated | Refused
+
+
+@dataclass(frozen=True, kw_only=True)
+class Position:
+    mode: Mode
+    container: Container
+    run: int
+    wants_tail: bool = False
+    wants_previous: bool = False  # `--previous`, so that the file asked for is not the current one
+    step: Step = Step.GET_POD
+    reports: tuple[Loss | Restarted, ...] = ()
+    place: Place = Place.START
+    has_lines: bool = False
+    step_had_lines: bool = False
+    caught_up: bool = False
+    refusals: int = 0
+
+
+def advance(position: Position, event: Event) -> Position:
+    """Return the position after the event."""
+    position = replace(position, reports=())
+    match event:
+        case Seen(container):
+            return _on_seen(position, container)
+        case Gone(had_run):
+            return _on_gone(position) if had_run else _go(position, Step.DONE)
+        case Lines(continued):
+            return _on_lines(position, continued)
+    if position.step in (Step.FINISH_PREVIOUS, Step.SEARCH_PREVIOUS):
+        return _after_previous(position, event)
+    return _after_current(position, event)
+
+
+def _go(position: Position, step: Step) -> Position:
+    return replace(position, step=step, step_had_lines=False)
+
+
+def _report(position: Position, report: Loss | Restarted) -> Position:
+    return replace(position, reports=(*position.reports, report))
+
+
+def _give_up_place(position: Position, loss: Loss) -> Position:
+    return replace(_report(position, loss), place=Place.START)
+
+
+def _on_seen(position: Position, container: Container) -> Position:
+    if position.container.has_run:  # An evicted pod can lose its container statuses.
+        restarts = max(container.restarts, position.container.restarts)
+        container = replace(container, has_run=True, restarts=restarts)
+    if container.restarts > position.container.restarts:
+        position = _report(position, Restarted(container.restarts))
+    position = replace(position, container=container)
+
+    if not container.has_run and position.mode is not Mode.ONE_FILE:
+        may_start = position.mode is Mode.FOLLOW and not container.final
+        return _go(position, Step.AWAIT_START if may_start else Step.DONE)
+    if position.wants_tail:
+        return _go(replace(position, run=container.restarts), Step.READ_TAIL)
+    if container.restarts > position.run:
+        return _cross_restart(position)
+    return _go(position, Step.DONE) if position.caught_up else _read_current(position)
+
+
+def _cross_restart(position: Position) -> Position:
+    container = position.container
+    first_unread = position.run + 1 if position.place is Place.END else position.run
+    if first_unread < container.oldest_run_kept:
+        position = _give_up_place(position, Loss.DROPPED)
+    elif position.place is Place.END:
+        position = replace(position, place=Place.START)
+
+    position = replace(position, run=max(first_unread, container.oldest_run_kept), caught_up=False)
+    if position.run < container.restarts:
+        return _go(position, Step.FINISH_PREVIOUS)
+    return _read_current(position)
+
+
+def _read_current(position: Position) -> Position:
+    live = position.mode is Mode.FOLLOW and position.container.running
+    return _go(position, Step.STREAM if live else Step.READ_CURRENT)
+
+
+def _on_gone(position: Position) -> Position:
+    if position.place is not Place.END and not position.caught_up:
+        position = _report(position, Loss.DELETED)
+    return _go(position, Step.DONE)
+
+
+def _on_lines(position: Position, continued: bool) -> Position:
+    if position.place is Place.END and not continued:  # The next run, before the status shows it.
+        position = replace(position, run=position.run + 1)
+    return replace(position, place=Place.WITHIN, has_lines=True, step_had_lines=True)
+
+
+def _after_previous(position: Position, event: Event) -> Position:
+    if isinstance(event, Rotated):
+        return _go(_give_up_place(position, Loss.ROTATED), position.step)
+
+    found = isinstance(event, Read) and (event.in_step or position.place is not Place.WITHIN)
+    if position.step is Step.FINISH_PREVIOUS:
+        if not found:
+            position = _report(position, Loss.DROPPED if isinstance(event, Refused) else Loss.ROTATED)
+        position = replace(position, run=position.container.restarts, place=Place.START)
+    elif found:
+        position = replace(position, place=Place.END)
+    else:
+        position = _give_up_place(position, Loss.ROTATED)
+    return _read_current(position)
+
+
+def _after_current(position: Position, event: Event) -> Position:
+    if isinstance(event, Refused):
+        return _on_refused(position)
+
+    position = replace(position, wants_tail=False, refusals=0)
+    if _lacks_our_place(position, event):
+        if position.wants_previous:
+            return _go(_report(position, Loss.REPLACED), Step.DONE)
+        return _go(position, Step.SEARCH_PREVIOUS)
+
+    if position.mode is Mode.ONE_FILE:
+        return _go(position, Step.DONE)
+    if position.mode is Mode.CATCH_UP:
+        # One more look at the pod shows whether it restarted while we were reading.
+        step = Step.DONE if position.container.final else Step.GET_POD
+        return _go(replace(position, caught_up=True), step)
+    if position.step is Step.READ_TAIL:
+        return _read_current(position)
+    # A proxy may wind up a cut cleanly, so the end is where another reading brings nothing new.
+    if position.step is Step.STREAM or position.step_had_lines:
+        return _go(position, Step.GET_POD)
+    if position.run == position.container.restarts:  # Or else the status is an earlier run's.
+        position = replace(position, place=Place.END)
+    return _go(position, Step.DONE if position.container.final else Step.GET_POD)
+
+
+def _lacks_our_place(position: Position, event: Event) -> bool:
+    if not isinstance(event, Read):
+        return True
+    # A stream can be cut anywhere in its replay, which proves nothing.
+    return not event.in_step and position.place is Place.WITHIN and position.step is not Step.STREAM
+
+
+def _on_refused(position: Position) -> Position:
+    """The kubelet refuses for a moment around a restart, and for good once a container is removed."""
+    container = position.container
+    if position.mode is not Mode.FOLLOW:
+        return _go(position, Step.FAIL)
+    if not container.running:
+        if container.pod_terminating or (container.pod_ended and position.has_lines):
+            return _on_gone(position)
+        if not container.final and position.place is not Place.WITHIN:  # between two runs
+            return _go(position, Step.GET_POD)
+    position = replace(position, refusals=position.refusals + 1)
+    return _go(position, Step.FAIL if position.refusals > REFUSALS_TOLERATED else Step.GET_POD)
