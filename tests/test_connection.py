@@ -86,7 +86,7 @@ def test_tls_server_name_and_a_server_with_a_path(tmp_path):
 def test_proxy_url(api, scheme):
     with Proxy(api.port, api.tls if scheme == "https" else None) as proxy:
         assert_all_work(api, api.write_kubeconfig(proxy_url=f"{scheme}://127.0.0.1:{proxy.port}"))
-    assert proxy.targets == [f"127.0.0.1:{api.port}"] * len(api.requests)
+    assert proxy.targets == [f"127.0.0.1:{api.port}"] * len(api.connections)
 
 
 def test_the_proxy_variable_with_a_password(tmp_path, monkeypatch):

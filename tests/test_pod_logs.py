@@ -227,7 +227,8 @@ def test_an_idle_stream_stops_and_leaves_nothing(pod, api, how):
         with when(lambda: pod.log.streams >= 2, stream.close):
             assert list(stream) == []
     eventually(lambda: not our_threads())
-    assert not [each for each in psutil.Process().net_connections() if each.raddr and each.raddr.port == api.port]
+    open_ports = {each.laddr.port for each in psutil.Process().net_connections()}
+    assert not open_ports & {request.client_port for request in api.asked("/log")}
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,30 @@ import pytest
 
 import nemo_run_k8s_tracking
 from nemo_run_k8s_tracking import TrackingError, find_job, list_jobs, pod_logs
-from nemo_run_k8s_tracking.kube.api import Api
-from nemo_run_k8s_tracking.kube.kubeconfig import load
+from nemo_run_k8s_tracking.kube.api import connect
 from tests.support.processes import ROOT, eventually, nemo_k8s, run
 
 from . import kubeflow
 from .test_states import MISSING_SECRET
+
+# What the library imports, the client's own dependencies included.
+DEPENDENCIES = [
+    "certifi",
+    "charset_normalizer",
+    "dateutil",
+    "durationpy",
+    "idna",
+    "kubernetes",
+    "oauthlib",
+    "platformdirs",
+    "requests",
+    "requests_oauthlib",
+    "six.py",
+    "tenacity",
+    "urllib3",
+    "websocket",
+    "yaml",
+]
 
 
 def abilities(kubeconfig, head):
@@ -74,7 +92,7 @@ def test_impersonation_takes_on_that_users_access(ns):
     eventually(lambda: abilities(in_team, head) == {"find", "container log", "true state"})
     assert abilities(alone, head) == {"find", "container log"}
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
-    seen = Api(load(alone, None)).call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+    seen = connect(alone, None).call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
     assert seen["status"]["userInfo"]["extra"] == ann["as-user-extra"]
 
 
@@ -101,7 +119,7 @@ def test_from_inside_a_pod_with_neither_nemo_run_nor_skypilot(ns):
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for package in (
             Path(nemo_run_k8s_tracking.__file__).parent,
-            *(site / name for name in ("platformdirs", "tenacity", "websocket", "yaml")),
+            *(site / name for name in DEPENDENCIES),
         ):
             tar.add(package, package.name, filter=lambda each: None if each.name.endswith((".pyc", ".so")) else each)
     ns.await_phase("client", "Running")

@@ -1,46 +1,57 @@
-"""Requests to the API server, and the one place where their failures become our errors."""
+"""Requests to the API server. `connect` gives the process's one Api for a context."""
 
 from __future__ import annotations
 
 import contextlib
-import email.utils
 import gzip
 import http.client
 import json
 import math
 import os
 import re
-import ssl
 import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import urlencode
 
 from ..model import Json
-from ..model.errors import (
-    CannotAskError,
-    ForbiddenError,
-    NotFoundError,
-    RejectedError,
-    SilenceError,
-    TransientError,
-    UnauthorizedError,
-    UsageError,
-)
+from ..model.errors import SilenceError, TransientError, UsageError
 from ..streams import retry, scope
+from . import failures, lease
 from . import kubeconfig as kubeconfigs
-from .connection import Connection
-from .credentials import Credentials, Grant
+from .failures import Refusal
+from .failures import clock_ahead as clock_ahead
 from .kubeconfig import Context
+from .login import READ_SECONDS as READ_SECONDS
+from .login import Login
+
+if TYPE_CHECKING:
+    from .client import Body, Client
 
 T = TypeVar("T")
 
-READ_SECONDS = 10
-_WARM_UP_SECONDS = 15
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_JSON = "application/json"
+_METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+_WARM_UP_SECONDS = 15
+
+_shared: dict[tuple[object, ...], Api] = {}
+_sharing = threading.Lock()
+
+
+def connect(kubeconfig: str | os.PathLike[str] | None, context: str | None, preferred: str | None = None) -> Api:
+    """Return the process's one Api for that context, as the kubeconfig describes it now.
+
+    It logs in at its first request, not here.
+    """
+    wanted = kubeconfigs.load(kubeconfig, context, preferred)
+    key = (wanted.name, *wanted.files)
+    with _sharing:
+        if key not in _shared or _shared[key].context != wanted:
+            _shared[key] = Api(wanted)
+        return _shared[key]
 
 
 def path(plural: str, namespace: str | None, name: str | None = None, group: str = "v1") -> str:
@@ -60,41 +71,28 @@ def valid_name(name: str, what: str) -> str:
     return name
 
 
-class Refusal(Exception):
-    """An HTTP status of 300 or more, before translation."""
-
-    def __init__(self, status: int, body: bytes, retry_after: str | None) -> None:
-        self.status = status
-        self.retry_after = _seconds_until(retry_after)
-        try:
-            self.message = str(json.loads(body)["message"])
-        except (ValueError, KeyError, TypeError):
-            self.message = " ".join(body[:200].decode(errors="replace").split())
-
-
 class Response:
-    """A body that is read as it arrives."""
+    """A body that is read as it arrives. Cancelling the scope that opened it wakes a blocked read."""
 
-    def __init__(self, api: Api, connection: Connection, raw: http.client.HTTPResponse) -> None:
-        self.status, self.reason, self.headers = raw.status, raw.reason, raw.headers
-        self._api, self._connection, self._raw = api, connection, raw
+    def __init__(self, api: Api, body: Body) -> None:
+        self.headers = body.headers
+        self._api = api
+        self._body = body
 
     def chunks(self, silence: float = READ_SECONDS) -> Iterator[bytes]:
-        """Yield the body. It returns only at a clean end, and raises SilenceError after `silence` quiet seconds."""
+        """Yield the body. It returns only at a clean end.
+
+        Raises SilenceError after `silence` quiet seconds.
+        """
         with self._api.translating():
-            self._connection.socket.settimeout(silence)
             try:
-                while data := self._raw.read1(1 << 18):
-                    yield data
+                yield from self._body.chunks(silence)
             except TimeoutError:
                 raise SilenceError(f"{self._api} went silent") from None
             scope.check()
-            if self._raw.length:
-                raise http.client.IncompleteRead(b"", self._raw.length)
 
     def close(self) -> None:
-        self._raw.close()
-        self._connection.close()
+        self._body.close()
 
 
 class Api:
@@ -103,8 +101,7 @@ class Api:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.clock_ahead = 0.0  # seconds by which the API server's clock is ahead of ours
-        self._credentials = Credentials(context)
-        self._url = urlsplit(context.server)
+        self._login = Login(context)
         self._down_at = -math.inf
 
     def __str__(self) -> str:
@@ -119,29 +116,25 @@ class Api:
         path: str,
         body: Json | None = None,
         *,
-        accept: str = "application/json",
+        accept: str = _JSON,
         budget: retry.Budget = retry.PLAIN,
     ) -> Json:
-        def attempt() -> Json:
-            headers = {"Accept": accept, "Accept-Encoding": "gzip", "Content-Type": "application/json"}
-            with contextlib.closing(self.open(method, path, headers, body)) as response:
-                data = b"".join(response.chunks())
-            try:
-                return dict(
-                    json.loads(gzip.decompress(data) if response.headers["Content-Encoding"] == "gzip" else data)
-                )
-            except (ValueError, TypeError, OSError, EOFError, zlib.error):
-                raise TransientError(f"{self} did not answer in JSON; is that a Kubernetes API server?") from None
-
-        return retry.call(attempt, budget)
+        """Return the answer, retrying within the budget. The body of a PATCH is a merge patch."""
+        headers = {
+            "Accept": accept,
+            "Accept-Encoding": "gzip",
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else _JSON,
+        }
+        return retry.call(lambda: self._read_json(self.open(method, path, headers, body)), budget)
 
     def items(
         self, path: str, *, metadata_only: bool = False, budget: retry.Budget = retry.PLAIN, **query: str
     ) -> Iterator[Json]:
         """Yield every item, holding one page at a time: a SkyPilot pod is 64 KB."""
-        accept, limit = (_METADATA_ONLY, 2000) if metadata_only else ("application/json", 200)
+        accept = _METADATA_ONLY if metadata_only else _JSON
+        query["limit"] = "2000" if metadata_only else "200"
         while True:
-            page = self.call("GET", f"{path}?{urlencode({**query, 'limit': limit})}", accept=accept, budget=budget)
+            page = self.call("GET", f"{path}?{urlencode(query)}", accept=accept, budget=budget)
             yield from page.get("items") or []
             query["continue"] = page.get("metadata", {}).get("continue")
             if not query["continue"]:
@@ -149,107 +142,51 @@ class Api:
             del page
 
     def open(self, method: str, path: str, headers: Mapping[str, str], body: Json | None = None) -> Response:
-        """Make one attempt at a request. The caller closes the response."""
+        """Make one attempt, to be called within `retry.call`. The caller closes the response."""
+        return self.stream(lambda client: client.request(method, path, headers, body))
 
-        def send(connection: Connection, credentials: list[tuple[str, str]]) -> Response:
-            payload = b"" if body is None else json.dumps(body).encode()
-            request = http.client.HTTPConnection(self._url.hostname or "")
-            request.sock = connection.socket
-            request.putrequest(method, self._url.path + path, skip_host=True, skip_accept_encoding=True)
-            for name, value in [("Host", self._url.netloc), *credentials, *headers.items()]:
-                request.putheader(name, value)
-            if payload:
-                request.putheader("Content-Length", str(len(payload)))
-            request.endheaders(payload)
-            raw = http.client.HTTPResponse(connection.socket, method=method)
-            with contextlib.ExitStack() as on_error:
-                on_error.callback(raw.close)
-                raw.begin()
-                if raw.status >= 300:
-                    raise Refusal(raw.status, raw.read(1 << 16), raw.headers["Retry-After"])
-                on_error.pop_all()
-            self.clock_ahead = clock_ahead(raw.headers["Date"])
-            return Response(self, connection, raw)
+    def stream(self, request: Callable[[Client], Body]) -> Response:
+        """Like `open`, for a request that one of the client's own methods makes."""
+        body = self.attempt(request)
+        self.clock_ahead = clock_ahead(body.headers.get("Date"))
+        return Response(self, body)
 
-        return self.connect(send)
-
-    def connect(self, start: Callable[[Connection, list[tuple[str, str]]], T]) -> T:
-        """Call `start` with a new connection and the account's headers; after a 401, once more with fresh ones."""
-        with self.translating():
-            grant = self._credentials.current()
+    def attempt(self, request: Callable[[Client], T]) -> T:
+        """Make the request once, logged in and under a lease, which its result has to end."""
+        client = self._login.client()
+        with self.translating(), lease.begin():
             try:
-                return self._connect(grant, start)
+                return request(client)
             except Refusal as refusal:
-                if refusal.status != 401:
-                    raise
-            return self._connect(self._credentials.current(rejected=grant), start)
-
-    def _connect(self, grant: Grant, start: Callable[[Connection, Any], T]) -> T:
-        connection = Connection()
-        try:
-            connection.open(self.context, grant.tls)
-            connection.socket.settimeout(READ_SECONDS)
-            return start(connection, [("User-Agent", "nemo-run-k8s-tracking"), *grant.headers])
-        except BaseException as error:
-            connection.close()
-            if isinstance(error, OSError) or (isinstance(error, Refusal) and error.status > 500):
+                if refusal.status == 401:
+                    self._login.rejected(client)
+                elif refusal.status > 500:
+                    self._down_at = time.monotonic()
+                raise
+            except OSError as error:
+                scope.check()  # Being woken is no outage.
+                self._login.connection_failed(client, error)
                 self._down_at = time.monotonic()
-            raise
+                raise
 
     @contextlib.contextmanager
     def translating(self) -> Iterator[None]:
+        """Turn what a request or a read raises into our errors."""
         try:
             yield
         except Refusal as refusal:
-            raise self._translate(refusal) from None
-        except ssl.SSLCertVerificationError as error:
-            advice = "check certificate-authority and tls-server-name in the kubeconfig"
-            raise CannotAskError(f"cannot trust {self}: {error.verify_message}; {advice}") from error
+            just_restarted = time.monotonic() - self._down_at < _WARM_UP_SECONDS
+            raise failures.of_refusal(refusal, str(self), self.context.name, just_restarted=just_restarted) from None
         except (OSError, http.client.HTTPException) as error:
             scope.check()
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            raise TransientError(f"cannot reach {self}: {cause}; check the network or VPN, and --context") from error
+            raise failures.of_connection(error, str(self)) from error
 
-    def _translate(self, refusal: Refusal) -> Exception:
-        status, message = refusal.status, refusal.message
-        # A restarted API server denies everything until it has loaded its roles and accounts.
-        warming_up = status in (401, 403) and time.monotonic() - self._down_at < _WARM_UP_SECONDS
-        if status == 500 and "x509:" in message:
-            return CannotAskError(f"{message}; pod-logs gets past that with --insecure-skip-tls-verify-backend")
-        if status in (408, 410, 429) or status >= 500 or warming_up:
-            return TransientError(f"{self} answered {status}: {message}", refusal.retry_after)
-        if status == 401:
-            return UnauthorizedError(f"{self} rejected the credentials (401); log in again, or renew the token")
-        if status == 403:
-            return ForbiddenError(f"no permission in context {self.context.name!r} (403): {message}")
-        if status == 404:
-            return NotFoundError(f"{message} in context {self.context.name!r}")
-        return (
-            RejectedError(message)
-            if status in (400, 409, 422)
-            else CannotAskError(f"{self} answered {status}: {message}")
-        )
-
-
-_shared: dict[tuple[object, ...], Api] = {}
-_sharing = threading.Lock()
-
-
-def connect(kubeconfig: str | os.PathLike[str] | None, context: str | None, preferred: str | None = None) -> Api:
-    """Return the process's one Api for that context, as the kubeconfig describes it now."""
-    wanted = kubeconfigs.load(kubeconfig, context, preferred)
-    key = (wanted.name, *wanted.files)
-    with _sharing:
-        if key not in _shared or _shared[key].context != wanted:
-            _shared[key] = Api(wanted)
-        return _shared[key]
-
-
-def clock_ahead(date: str | None) -> float:
-    """Return how far an HTTP date lies in our future, or 0 if it is not one."""
-    parsed = email.utils.parsedate_tz(date)
-    return email.utils.mktime_tz(parsed) - time.time() if parsed else 0.0
-
-
-def _seconds_until(retry_after: str | None) -> float:
-    return float(retry_after) if retry_after and retry_after.isdecimal() else max(0.0, clock_ahead(retry_after))
+    def _read_json(self, response: Response) -> Json:
+        with contextlib.closing(response):
+            data = b"".join(response.chunks())
+        try:
+            if response.headers.get("Content-Encoding") == "gzip":
+                data = gzip.decompress(data)
+            return dict(json.loads(data))
+        except (ValueError, TypeError, OSError, EOFError, RecursionError, zlib.error):
+            raise TransientError(f"{self} did not answer in JSON; is that a Kubernetes API server?") from None

@@ -34,13 +34,15 @@ class Request:
     query: dict[str, list[str]]
     headers: Any
     body: Any
+    client_port: int
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self.query.get(name, [default])[0]
+        value = self.query.get(name, [default])[0]
+        return "true" if value == "True" else value  # The API server takes Python's spelling too.
 
     @property
     def is_watch(self) -> bool:
-        return self.get("watch", "").lower() in ("true", "1")
+        return self.get("watch") in ("true", "1")
 
 
 @dataclass
@@ -192,7 +194,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         api, url = self.server, urlsplit(self.path)
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
-        request = Request(self.command, url.path.removeprefix(api.prefix), parse_qs(url.query), self.headers, body)
+        path = url.path.removeprefix(api.prefix)
+        request = Request(self.command, path, parse_qs(url.query), self.headers, body, self.client_address[1])
         api.requests.append(request)
         token = (self.headers["Authorization"] or "").removeprefix("Bearer ")
         if not (self.request.getpeercert() or api.accepts(token)) or not url.path.startswith(api.prefix):

@@ -1,0 +1,111 @@
+"""The `kubernetes` client, logged in to one context, with the shims applied.
+
+Importing this imports the client, which is slow, so only `login` does, when it first needs to.
+Responses are raw: the client's models would cost more than the requests. A failure leaves here as
+the OSError, HTTPException or Refusal that began it, whatever the client has wrapped it in.
+"""
+
+from __future__ import annotations
+
+import http.client
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import kubernetes.client
+
+from ..model import Json
+from . import lease, shims, tls
+from .kubeconfig import Context
+
+_USER_AGENT = "nemo-run-k8s-tracking"
+_IDLE_CONNECTIONS = 16
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class Body:
+    """A response's body, read as it arrives."""
+
+    def __init__(self, raw: Any) -> None:
+        self.headers: Mapping[str, str] = raw.headers
+        self._raw = raw
+        self._lease = lease.current()
+        self._is_whole = False
+
+    def chunks(self, silence: float) -> Iterator[bytes]:
+        """Yield the body. It returns at its end, and raises TimeoutError after `silence` quiet seconds."""
+        stream = shims.body_of(self._raw)
+        self._lease.set_timeout(silence)
+        while data := stream.read1(1 << 18):
+            yield data
+        if stream.length:
+            raise http.client.IncompleteRead(b"", stream.length)
+        self._is_whole = True
+
+    def close(self) -> None:
+        shims.release(self._raw, self._lease, is_whole=self._is_whole)
+
+
+class Client:
+    """One login and its pool. Safe to share between threads. Each request needs a current lease."""
+
+    def __init__(self, context: Context, read_seconds: float) -> None:
+        self._timeout = (shims.CONNECT_SECONDS, read_seconds)
+        loader = shims.Loader(context)
+        configuration = kubernetes.client.Configuration()
+        loader.load_and_set(configuration)
+        self.expires = loader.expires
+        self.has_plugin_certificate = bool(loader.plugin_certificate)
+
+        configuration.retries = False  # Ours is the one retry policy. This also stops redirects.
+        configuration.connection_pool_maxsize = _IDLE_CONNECTIONS
+        shims.send_the_token(configuration)
+        socks_proxy = shims.choose_proxy(configuration, context)
+        self._client = kubernetes.client.ApiClient(configuration)
+        self._client.user_agent = _USER_AGENT
+
+        self._impersonation = shims.impersonation(context.user)
+        self._manager = self._client.rest_client.pool_manager
+        shims.use_our_pools(self._manager, shims.Extras(socks_proxy, self._impersonation))
+        certificate = loader.plugin_certificate or tls.client_certificate(context.user)
+        shims.use_tls_context(self._manager, context, certificate)
+        shims.raise_refusals(self._manager)
+        shims.raise_root_causes(self._manager)
+        _check(self.headers())
+
+    def headers(self) -> shims.Headers:
+        """Return who we are, for a request that the client does not make itself."""
+        login = self._client.configuration.auth_settings().values()
+        authorization = [("Authorization", setting["value"]) for setting in login]
+        return [("User-Agent", _USER_AGENT), *authorization, *self._impersonation]
+
+    def request(self, method: str, path: str, headers: Mapping[str, str], body: Json | None) -> Body:
+        raw = shims.call_api(
+            self._client,
+            method,
+            path,
+            header_params=dict(headers),
+            body=body,
+            auth_settings=["BearerToken"],
+            timeout=self._timeout,
+        )
+        return Body(raw)
+
+    def read_log(self, namespace: str, pod: str, since_time: str | None, arguments: Mapping[str, Any]) -> Body:
+        client = shims.with_since_time(self._client, since_time) if since_time else self._client
+        raw = kubernetes.client.CoreV1Api(client).read_namespaced_pod_log(
+            pod, namespace, _preload_content=False, _request_timeout=self._timeout, **arguments
+        )
+        return Body(raw)
+
+    def open_socket(self) -> Any:
+        """Return a new socket to the server, through any proxy and with TLS set up."""
+        with shims.root_cause():
+            return shims.open_socket(self._manager, self._client.configuration.host)
+
+
+def _check(headers: shims.Headers) -> None:
+    """Refuse here what http.client would, since its message quotes the value."""
+    for name, value in headers:
+        if _CONTROL_CHARACTER.search(value) or (name == "Authorization" and not value.isascii()):
+            raise ValueError(f"its {name} value holds a line break or a character outside ASCII")
