@@ -1,11 +1,13 @@
 """A job's log files, through the real probe."""
 
+import contextlib
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nemo_run_k8s_tracking import UsageError, find_job
-from nemo_run_k8s_tracking.sources.skypilot.in_pod import probe
+from nemo_run_k8s_tracking.kinds.skypilot.in_pod import files
 from nemo_run_k8s_tracking.streams import lines
 
 from .support.background import our_threads, when
@@ -51,11 +53,13 @@ def test_tail_counts_for_each_node_and_reaches_into_setup(two):
 
 @given(st.lists(st.sampled_from([b"\n", b"ab", b"\r"])).map(b"".join), st.integers(0, 6))
 def test_the_start_of_the_last_lines(tmp_path, monkeypatch, data, count):
-    monkeypatch.setattr(probe, "BLOCK", 3)
+    monkeypatch.setattr(files, "BLOCK", 3)
     (tmp_path / "log").write_bytes(data)
-    start, short = probe.start_of_last_lines(str(tmp_path / "log"), count)
+    with contextlib.closing(files.LogFile("log", str(tmp_path / "log"))) as file:
+        short = file.seek_last_lines(count)
     every = lines.split(data)
-    assert (data[start:], short) == (b"".join(every[max(0, len(every) - count) :]), max(0, count - len(every)))
+    assert data[file.offset :] == b"".join(every[max(0, len(every) - count) :])
+    assert short == max(0, count - len(every))
 
 
 def test_a_rank_is_found_by_its_file_and_not_by_its_pods_name(api):

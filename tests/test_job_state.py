@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nemo_run_k8s_tracking import CannotAskError, State, WaitTimeoutError, find_job, list_jobs
-from nemo_run_k8s_tracking.sources.skypilot.in_pod import probe
+from nemo_run_k8s_tracking.kinds.skypilot.in_pod import table
 
 from .support.background import when
 from .support.fake_api import Refusal
@@ -65,8 +65,8 @@ def test_a_dead_driver_ends_the_wait_and_cancel_still_reaches_the_job(sky):
 def test_a_driver_that_ends_well_between_two_looks_is_not_dead(sky, monkeypatch):
     sky.set("RUNNING", pid=5)
     monkeypatch.setenv("SKY_RUNTIME_DIR", str(sky.database.parents[1]))
-    monkeypatch.setattr(probe, "is_driver", lambda *_: sky.set("SUCCEEDED"))
-    assert probe.snapshot({})["rows"][0]["status"] == "SUCCEEDED"
+    monkeypatch.setattr(table, "is_driver", lambda *_: sky.set("SUCCEEDED"))
+    assert table.snapshot({})["rows"][0]["status"] == "SUCCEEDED"
 
 
 def test_the_probe_knows_a_jobs_processes_by_their_environment(tmp_path, monkeypatch, capfd):
@@ -79,8 +79,8 @@ def test_the_probe_knows_a_jobs_processes_by_their_environment(tmp_path, monkeyp
         (tmp_path / pid).mkdir()
         for name, text in {"cmdline": command, "environ": environment, "comm": command.split("\0")[0]}.items():
             (tmp_path / pid / name).write_text(text)
-    monkeypatch.setattr(probe, "PROC", str(tmp_path))
-    probe.survivors({"job_id": 1})
+    monkeypatch.setattr(table, "PROC", str(tmp_path))
+    table.survivors({"job_id": 1})
     out = capfd.readouterr().out
     assert ("bash (pid 7)" in out, "python (pid 8)" in out, "pid 9" in out, "secret" in out) == (
         True,

@@ -3,23 +3,32 @@ import time
 import pytest
 
 from nemo_run_k8s_tracking import NotFoundError, State, UsageError, WaitTimeoutError, find_job, list_jobs
-from nemo_run_k8s_tracking.sources.kubeflow.kinds import KINDS
 
 from .support.fake_api import Refusal
 from .support.fake_objects import PlainPod, metadata
 from .support.processes import nemo_k8s, numbered, raw
+
+API_VERSIONS = {"pytorchjob": "kubeflow.org/v1", "trainjob": "trainer.kubeflow.org/v1alpha1"}
+POD_LABELS = {
+    "pytorchjob": {
+        "training.kubeflow.org/job-name": "t",
+        "training.kubeflow.org/operator-name": "pytorchjob-controller",
+    },
+    "trainjob": {"jobset.sigs.k8s.io/jobset-name": "t", "jobset.sigs.k8s.io/replicatedjob-name": "node"},
+}
+CONTAINERS = {"pytorchjob": "pytorch", "trainjob": "node"}
 
 
 def resource(api, kind, *conditions, created=None):
     status = {"conditions": [{"type": each.lstrip("!"), "status": str(each[0] != "!")} for each in conditions]}
     return api.add(
         f"{kind}s",
-        {"apiVersion": KINDS[kind].group, "metadata": metadata("t", created=created), "spec": {}, "status": status},
+        {"apiVersion": API_VERSIONS[kind], "metadata": metadata("t", created=created), "spec": {}, "status": status},
     )
 
 
 def member(api, kind, name="t-node-0-0", **details):
-    return PlainPod(api, name, KINDS[kind].container, labels={KINDS[kind].label: "t"}, **details)
+    return PlainPod(api, name, CONTAINERS[kind], labels=POD_LABELS[kind], **details)
 
 
 @pytest.mark.parametrize(

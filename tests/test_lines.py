@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nemo_run_k8s_tracking import LogStream, UsageError
+from nemo_run_k8s_tracking.kinds.skypilot import remote
 from nemo_run_k8s_tracking.model import Chunk, LogLine, Origin, times
-from nemo_run_k8s_tracking.sources.skypilot import remote
 from nemo_run_k8s_tracking.streams import lines, notices
 
 from .support.processes import eventually

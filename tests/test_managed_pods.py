@@ -3,8 +3,6 @@
 import pytest
 
 from nemo_run_k8s_tracking import CannotAskError, State, UsageError, find_job, list_jobs
-from nemo_run_k8s_tracking.model import Pin
-from nemo_run_k8s_tracking.sources.managed.server import is_pinned
 
 from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster, captured
@@ -92,37 +90,20 @@ def test_a_fault_in_mid_read_is_not_an_empty_log(api, impatient):
     job = find_job(HANDLE)
     api.requests.clear()
 
-    def fail_after_the_first_looks(token):
-        if len(api.asked("/exec")) > 2:
+    def fail_after_the_table_is_read(token):
+        if len(api.asked("/exec")) > 1:
             api.refusals.append(Refusal(503, "/exec"))
         return True
 
-    api.accepts = fail_after_the_first_looks
+    api.accepts = fail_after_the_table_is_read
     with pytest.raises(CannotAskError, match="503"):
         raw(job.logs())
 
 
 def test_with_no_pods_and_no_server_to_tell_a_wait_gives_up(api, monkeypatch):
-    monkeypatch.setattr("nemo_run_k8s_tracking.sources.managed.pods._LONGEST_TIME_BETWEEN_ATTEMPTS", 1)
+    monkeypatch.setattr("nemo_run_k8s_tracking.kinds.managed.attempts.LONGEST_TIME_BETWEEN_ATTEMPTS", 1)
     cluster = attempt(api)
     job = find_job("managed/1")
     cluster.delete()
     with pytest.raises(CannotAskError, match="between two attempts"):
         job.wait()
-
-
-@pytest.mark.parametrize(
-    ("pinned_at", "submitted_at", "of_experiment", "expected"),
-    [
-        pytest.param(1000, 1000, None, True, id="the same time"),
-        pytest.param(1000, 1600, True, True, id="taken up again by a restarted controller"),
-        pytest.param(1000, 1600, None, False, id="later, and nothing says whose"),
-        pytest.param(None, None, None, True, id="not taken up yet"),
-        pytest.param(None, 1000, False, False, id="of another experiment"),
-        pytest.param(None, 100, True, False, id="before the launch"),
-    ],
-)
-def test_which_row_of_the_server_is_the_pinned_job(pinned_at, submitted_at, of_experiment, expected):
-    pin = Pin(kind="managed", cluster="managed/1", job_id=1, task="train", submitted_at=pinned_at, launched_after=990)
-    row = {"job_name": "train", "submitted_at": submitted_at, "of_experiment": of_experiment}
-    assert is_pinned(row, pin) is expected

@@ -10,7 +10,7 @@ import pytest
 
 from nemo_run_k8s_tracking import find_job
 from nemo_run_k8s_tracking.nemo import apps
-from nemo_run_k8s_tracking.sources.server.worker import is_of_experiment
+from nemo_run_k8s_tracking.skyserver.worker import is_of_experiment
 
 from .support import experiment as launcher
 from .support.background import when
@@ -255,8 +255,8 @@ def test_the_rules_agree_with_skypilots_own(nemo_run, monkeypatch):
     from sky.skylet.job_lib import JobStatus
     from sky.utils import common_utils
 
-    from nemo_run_k8s_tracking.sources.managed import server as managed
-    from nemo_run_k8s_tracking.sources.skypilot import cluster, rows
+    from nemo_run_k8s_tracking.kinds.managed import state as managed
+    from nemo_run_k8s_tracking.kinds.skypilot import cluster, rows
 
     ours = {each: rows.status_of(rows.Row(1, each.value), []) for each in JobStatus}
     ours |= {each: managed.status_of([{"job_id": 1, "status": each.value}]) for each in ManagedJobStatus}

@@ -116,7 +116,7 @@ def test_a_write_that_fails_half_way_leaves_what_was_there(tmp_path):
     files.write(tmp_path / "a/file.json", {"n": 1})
     with pytest.raises(TypeError):
         files.write(tmp_path / "a/file.json", {"n": 2, "bad": object()})
-    assert (files.read(tmp_path / "a/file.json")["n"], len(list((tmp_path / "a").iterdir()))) == (1, 1)
+    assert (files.read(tmp_path / "a/file.json", dict)["n"], len(list((tmp_path / "a").iterdir()))) == (1, 1)
 
 
 def test_save_fails_loudly_when_there_is_no_room_and_then_completes(sky):

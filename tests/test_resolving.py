@@ -13,8 +13,8 @@ from nemo_run_k8s_tracking import (
     find_job,
     list_jobs,
 )
-from nemo_run_k8s_tracking.sources.skypilot.cluster import is_named, label_for
-from nemo_run_k8s_tracking.targets.handles import pin_for
+from nemo_run_k8s_tracking.kinds.skypilot.cluster import is_named, label_for
+from nemo_run_k8s_tracking.targets.app_ids import readings
 
 from .support.fake_api import FakeApi, Refusal
 from .support.fake_objects import SkyCluster
@@ -167,19 +167,17 @@ def test_a_controller_is_never_taken_for_a_job(api):
     ("handle", "expected"),
     [
         ("skypilot://nemo_run/e_1___My_Two.Node___train___3", ("skypilot", "My_Two.Node", "train", 3)),
-        ("odd___title_1___c____hidden___1", ("skypilot", "c", "_hidden", 1)),
+        ("odd___title_1___c___train___1", ("skypilot", "c", "train", 1)),
         ("skypilot_jobs://nemo_run/sky-jobs-controller-1___train___[1]", ("managed", "managed/1", "train", 1)),
         ("kubeflow://nemo_run/e_1___train___train-ab12cd", ("trainjob", "train-ab12cd", "train", None)),
     ],
 )
 def test_handles(handle, expected):
-    pin = pin_for(handle)
+    pin = readings(handle)[0]
     assert (pin.kind, pin.cluster, pin.task, pin.job_id) == expected
 
 
-@pytest.mark.parametrize(
-    "target", ["", "a,b=c", "$(reboot)", "../x", "managed/x", "a___b", "slurm://nemo_run/1", "\udcff"]
-)
+@pytest.mark.parametrize("target", ["", "a,b=c", "$(reboot)", "../x", "managed/x", "slurm://nemo_run/1", "\udcff"])
 def test_what_is_no_target_never_reaches_the_cluster(api, target):
     with pytest.raises(UsageError):
         find_job(target)

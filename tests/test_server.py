@@ -5,41 +5,7 @@ import socket
 import pytest
 
 from nemo_run_k8s_tracking import CannotAskError, State, find_job
-from nemo_run_k8s_tracking.model.errors import TransientError
-from nemo_run_k8s_tracking.sources.base import LogRequest
-from nemo_run_k8s_tracking.sources.server import endpoint
-from nemo_run_k8s_tracking.sources.server.log import ServerLog
-
-from .support.fake_objects import DATA
-
-# The server turns a carriage return into a newline.
-SERVED = (DATA / "run.log").read_bytes().replace(b"\r", b"\n").splitlines(keepends=True)
-RANK_1 = b"bash: conda: command not found\nnum_nodes=2\nhead_node_ip=10.88.0.3\nhello 1\na\nb\nerr\nnonl\n"
-
-
-def read(cuts=(), **request):
-    cuts, chunks, request = list(cuts), [], LogRequest(**request)
-
-    def fetch(follow, is_late):
-        cut = cuts.pop(0) if cuts else None
-        yield from SERVED[:cut]
-        if cut is not None:
-            raise TransientError("reset")
-        request.over.set()
-
-    ServerLog(fetch, 2, request, chunks.append).run()
-    return chunks
-
-
-@pytest.mark.parametrize("follow", [False, True])
-def test_each_nodes_lines_come_once_however_often_the_stream_breaks(follow, capsys):
-    chunks = read([8, 3, 12, 12] if not follow else [12], follow=follow)
-    assert b"".join(chunk.data for chunk in chunks if chunk.origin.node == "worker1") == RANK_1
-    assert capsys.readouterr().err.count("SkyPilot: ") == 1
-
-
-def test_node_and_tail():
-    assert b"".join(chunk.data for chunk in read(node=1, tail=2)) == b"err\nnonl\n"
+from nemo_run_k8s_tracking.skyserver import endpoint
 
 
 def test_the_endpoint_comes_from_the_variable_then_from_skypilots_config(home, monkeypatch):

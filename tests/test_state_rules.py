@@ -6,11 +6,11 @@ import sqlite3
 import pytest
 
 from nemo_run_k8s_tracking import State
-from nemo_run_k8s_tracking.sources.managed import server as managed
-from nemo_run_k8s_tracking.sources.skypilot import state
-from nemo_run_k8s_tracking.sources.skypilot.cluster import Cluster
-from nemo_run_k8s_tracking.sources.skypilot.rows import Row
-from nemo_run_k8s_tracking.sources.skypilot.state import Table
+from nemo_run_k8s_tracking.kinds.managed import state as managed
+from nemo_run_k8s_tracking.kinds.skypilot import state
+from nemo_run_k8s_tracking.kinds.skypilot.cluster import Cluster
+from nemo_run_k8s_tracking.kinds.skypilot.rows import Row
+from nemo_run_k8s_tracking.kinds.skypilot.state import Table
 
 from .support.fake_objects import DATA, captured
 
@@ -39,7 +39,7 @@ def pod(name, metadata=None, condition=None, **status):
 
 
 def judge(job, *pods, **table):
-    return state.from_row(Cluster.of(pods or (pod("head"), pod("worker"))), Table([job], **table), job)
+    return state.from_row(Cluster.of(pods or (pod("head"), pod("worker"))), Table((job,), **table), job)
 
 
 def test_the_captured_job_failed_with_the_code_that_caused_it_while_its_pods_run():
@@ -99,7 +99,7 @@ def test_what_does_not_overrule_the_row():
 
 
 def test_a_dead_driver():
-    status = judge(running(), dead_drivers=[1])
+    status = judge(running(), dead_drivers={1})
     assert (status.state, status.confirmed, status.reason) == (State.FAILED, False, "DriverDied")
 
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 
 from .. import targets
-from ..kube import kubeconfig as kubeconfigs
-from ..kube.api import Api
+from ..kinds.query import Access, ListQuery, LogRequest
 from ..model import JobStatus, times
 from ..model.errors import UsageError, WaitTimeoutError
-from ..sources import list_all
-from ..sources.base import LogRequest, Where
 from ..streams import scope
 from ..streams.channel import LogStream
-from ..tracking import cancel, logs
+from ..tracking import cancel, listing, logs
+from ..tracking import wait as waiting
 from ..tracking.tracker import Tracker
+
+_LARGEST_COUNT = 2**63 - 1
 
 
 class Job:
@@ -29,8 +28,8 @@ class Job:
 
     def status(self) -> JobStatus:
         """Ask for the state now. Raises CannotAskError or NotFoundError if no source can answer."""
-        status = self._tracker.read()
-        logs.keep_tail(self._tracker)
+        status = self._tracker.require(self._tracker.read())
+        self._tracker.keep_log_of_end()
         return status
 
     def logs(self, *, follow: bool = False, tail: int | None = None, node: int | None = None) -> LogStream:
@@ -66,7 +65,7 @@ def find_job(
 
     Raises NotFoundError, AmbiguousTargetError, UsageError or CannotAskError.
     """
-    return Job(targets.find(target, job_id, task, Where(namespace, context, kubeconfig)))
+    return Job(targets.find(target, job_id, task, Access(namespace, context, kubeconfig)))
 
 
 def list_jobs(
@@ -77,30 +76,26 @@ def list_jobs(
     kubeconfig: str | os.PathLike[str] | None = None,
 ) -> list[JobStatus]:
     """Return every SkyPilot and Kubeflow job, whoever launched it. A cluster that cannot be asked still has a row."""
-    api = Api(kubeconfigs.load(kubeconfig, context))
-    return list_all(api, None if all_namespaces else namespace or api.context.namespace)
+    return listing.list_jobs(ListQuery(Access(namespace, context, kubeconfig), all_namespaces))
 
 
 def log_request(follow: bool, tail: int | None, node: int | None) -> LogRequest:
-    if tail is not None and tail < -1:
-        raise UsageError("--tail must be -1 (all lines) or more")
-    if node is not None and node < 0:
+    if tail is not None and not -1 <= tail <= _LARGEST_COUNT:
+        raise UsageError("--tail takes a number of lines, or -1 for all")
+    if node is not None and not 0 <= node <= _LARGEST_COUNT:
         raise UsageError("--node takes a rank, which is 0 or more")
     return LogRequest(follow=follow, tail=None if tail == -1 else tail, node=node)
 
 
-def wait(
-    tracker: Tracker, timeout: times.Duration | None, show: Callable[[JobStatus], None] = lambda status: None
-) -> JobStatus:
+def wait(tracker: Tracker, timeout: times.Duration | None, show: waiting.Show = lambda status: None) -> JobStatus:
     seconds = None if timeout is None else times.parse_duration(timeout, "--timeout")
 
     def late() -> WaitTimeoutError:
         state = f"; it was last {tracker.last.state}" if tracker.last else ""
         return WaitTimeoutError(f"{tracker} has not finished after {times.age(seconds or 0)}{state}", tracker.last)
 
-    last = tracker.last
-    status = (
-        last if last and last.confirmed and last.finished else scope.within(seconds, lambda: tracker.wait(show), late)
-    )
-    logs.keep_tail(tracker)
+    status = tracker.last
+    if not (status and status.confirmed and status.finished):
+        status = scope.within(seconds, lambda: waiting.for_end(tracker, show), late)
+    tracker.keep_log_of_end()
     return status

@@ -1,1 +1,1 @@
-"""What is kept of a job on this machine. docs/record.md has the format."""
+"""Stored jobs. It knows no source, and `tracking/keeper.py` decides what goes in. docs/record.md has the format."""

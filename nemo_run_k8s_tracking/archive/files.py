@@ -8,15 +8,50 @@ import json
 import os
 import re
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
 
 from ..model import Json
+from ..streams import notices
+
+T = TypeVar("T")
 
 FORMAT = 1
+
+_warnings = notices.Once()
 
 
 class UnreadableError(OSError):
     """The file is damaged, or is from a later release."""
+
+
+class DamagedError(UnreadableError):
+    def __init__(self, file: Path) -> None:
+        super().__init__(f"{file} is damaged; delete it")
+
+
+def home() -> Path:
+    if chosen := os.environ.get("NEMO_K8S_HOME"):
+        return Path(chosen).expanduser().absolute()
+    return platformdirs.user_state_path("nemo-k8s")
+
+
+def warn(message: str) -> None:
+    _warnings.say(message)
+
+
+@contextlib.contextmanager
+def best_effort() -> Iterator[None]:
+    """A record that cannot be read or written costs a warning, never the answer."""
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot use the record in {home()}: {error}. NEMO_K8S_HOME names another folder"
+        # A full disk fails in the same way for every file, while each damaged file is worth naming.
+        _warnings.say(message, key=f"{home()} {error.errno or error}")
 
 
 def make_folder(folder: Path) -> None:
@@ -25,22 +60,23 @@ def make_folder(folder: Path) -> None:
             each.mkdir(0o700, exist_ok=True)
 
 
-def safe_name(text: str, identity: object = None) -> str:
+def safe_name(text: str, distinction: object = None) -> str:
     """Return a file name that reads like the text, and differs for texts that differ only in case."""
-    digest = hashlib.sha256(json.dumps([text, identity]).encode()).hexdigest()[:10]
+    digest = hashlib.sha256(json.dumps([text, distinction]).encode()).hexdigest()[:10]
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', text)[:60]}-{digest}"
 
 
-def read(file: Path) -> Json | None:
+def read(file: Path, parse: Callable[[Json], T]) -> T | None:
+    """Return what `parse` makes of the file, or None if there is none. Raises UnreadableError."""
     try:
         document = json.loads(file.read_bytes())
         if document["format"] > FORMAT:
             raise UnreadableError(f"{file} is from a later release; upgrade nemo-run-k8s-tracking")
-        return dict(document)
+        return parse(document)
     except FileNotFoundError:
         return None
-    except (ValueError, KeyError, TypeError):
-        raise UnreadableError(f"{file} is damaged; delete it") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise DamagedError(file) from None
 
 
 def write(file: Path, document: Json) -> None:

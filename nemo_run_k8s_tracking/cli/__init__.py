@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import re
+import resource
 import sys
 
 from ..model.errors import TrackingError
 from ..streams import notices
 from . import exit_codes
 
+_OPEN_FILES = 10_240
+
 
 def main() -> None:
     try:
+        _prepare_process()
         from .commands import app
 
         # kubectl's users write `-n=ml`, which Typer would read as the namespace `=ml`.
@@ -21,3 +26,13 @@ def main() -> None:
         sys.exit(exit_codes.for_error(error))
     except KeyboardInterrupt:
         sys.exit(exit_codes.INTERRUPTED)
+
+
+def _prepare_process() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names and logs may hold what its encoding cannot.
+    # A follower has a connection for each node, and macOS allows a process 256 files unless it asks for more.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

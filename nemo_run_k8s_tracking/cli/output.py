@@ -1,4 +1,4 @@
-"""Writing to stdout: logs as bytes, and JSON."""
+"""What programs read: logs as bytes and JSON on stdout, and a job's end on stderr."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 
-from ..model import Chunk, LogLine, Origin
+from ..model import Chunk, JobStatus, LogLine, Origin, State
 from ..model.errors import CannotAskError
-from ..streams import lines
+from ..streams import lines, notices
 from .exit_codes import BROKEN_PIPE
 
 _COLOURS = (32, 33, 34, 35, 36, 92, 93, 94, 95, 96)
@@ -35,6 +35,11 @@ def exit_when_stdout_closes() -> None:
         closing = select.poll()
         closing.register(1, select.POLLERR | select.POLLHUP)
         threading.Thread(target=lambda: closing.poll() and os._exit(BROKEN_PIPE), daemon=True).start()
+
+
+def say_end(job: str, status: JobStatus) -> None:
+    unsure = "" if status.confirmed or status.state is State.UNKNOWN else ", unconfirmed"
+    notices.say("\n  ".join((f"{job} is {status.state}{unsure}. {status.message}", *status.notes)))
 
 
 def write_json(value: object) -> None:

@@ -1,14 +1,30 @@
-"""Parsed JSON."""
+"""Parsed JSON, and making values of it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import typing
+from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Json = Mapping[str, Any]
+
+_type_hints: Callable[[type], Json] = functools.cache(typing.get_type_hints)
 
 
 def known_fields(cls: type, data: Json) -> dict[str, Any]:
-    """Return the entries of `data` that are fields of the dataclass, so that newer files stay readable."""
+    """Return the entries of `data` that are fields of the dataclass, so that newer data stays readable."""
     return {field.name: data[field.name] for field in fields(cls) if field.name in data}
+
+
+def checked(cls: type[T], data: Json) -> T:
+    """Return a dataclass of plain fields. Raises TypeError if one is missing, or has another type."""
+    values = known_fields(cls, data)
+    for name, value in values.items():
+        expected = _type_hints(cls)[name]
+        is_whole_float = isinstance(value, int) and isinstance(0.0, expected)
+        if not isinstance(value, expected) and not is_whole_float:
+            raise TypeError(f"{name} is not {expected}")
+    return cls(**values)

@@ -39,14 +39,6 @@ class WaitTimeoutError(TrackingError, TimeoutError):
         self.status = status
 
 
-class GoneError(NotFoundError):
-    """The place where the job is known to have run no longer has it."""
-
-
-class NoSuchJobError(NotFoundError):
-    """A cluster of that name is there, and does not hold the job."""
-
-
 class NotConfiguredError(CannotAskError):
     """This source is not set up on this machine, so its silence hides nothing."""
 

@@ -1,18 +1,19 @@
-"""What tells one job from every other."""
+"""What tells one job from every other. The rules that compare two are in `identity.py`, a layer up."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pin:
-    """What tells one job from every other. Fields fill in as the job is found, and then never change."""
+class Identity:
+    """Fields fill in as the job is found, and then never change. The record stores it as the job's pin."""
 
     kind: str
     cluster: str
     job_id: int | None = None
     submitted_at: float | None = None
+
     # What NeMo Run knows. The task and the two times stand in for `submitted_at` until that is seen.
     app_id: str | None = None
     experiment: str | None = None
@@ -21,9 +22,21 @@ class Pin:
     launched_after: float | None = None
     launched_before: float | None = None
     endpoint: str | None = None
-    # Where it runs. `server` is the Kubernetes API's address, and `uid` the head pod's or the resource's.
-    server: str | None = None
+    launch_context: str | None = None  # The context that it was sent to, by the launcher's name for it.
+
+    # Where it was found.
+    server: str | None = None  # The Kubernetes API's address.
     context: str | None = None
     namespace: str | None = None
     label: str | None = None
-    uid: str | None = None
+    uid: str | None = None  # The head pod's, or the resource's.
+
+    @property
+    def is_only_a_name(self) -> bool:
+        """Whether any job that has the name now would do."""
+        return self.app_id is None and self.submitted_at is None
+
+    def filled_from(self, other: Identity) -> Identity:
+        """Return it with the fields that it lacks taken from the other."""
+        missing = [name for name, value in vars(self).items() if value is None]
+        return replace(self, **{name: getattr(other, name) for name in missing})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import ClassVar
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,14 @@ class Origin:
     rank: int | None = None
     file: str | None = None
     uid: str | None = None
+    inode: int | None = None
+    after_loss: bool = False  # Its file was rotated or truncated before this stream began.
+
+    @property
+    def loss(self) -> Gap:
+        """The gap before a stream that is `after_loss`."""
+        message = f"the log file in pod {self.pod} was rotated or truncated; what it held unread is lost"
+        return Gap(message, self.pod, self.container)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,3 +67,14 @@ class Chunk:
 
 
 Emit = Callable[[Chunk | Gap], None]
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """How far a node's file has been read. `last_bytes` show whether the file still is the one that was read."""
+
+    origin: Origin
+    offset: int
+    last_bytes: bytes
+
+    CHECKED_BYTES: ClassVar[int] = 1024

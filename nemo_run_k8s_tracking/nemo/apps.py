@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
-import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ..archive.store import best_effort
-from ..model import GONE, JobStatus, Origin, Pin, State
+from ..kinds.protocols import SERVER
+from ..kinds.query import Access, LogRequest
+from ..model import GONE, Identity, JobStatus, Origin, State
 from ..model.errors import TrackingError
-from ..sources.base import SERVER, LogRequest, Subject, Where
-from ..sources.server import endpoint
+from ..skyserver import endpoint
 from ..streams import lines, notices
 from ..streams.channel import Channel
-from ..targets import handles
+from ..targets import app_ids, launched
 from ..targets.experiments import Experiment
-from ..targets.recorded import for_app
-from ..tracking import logs
+from ..tracking import logs, wait
 from ..tracking.tracker import Tracker
-from . import local
+from . import local, stdout
 
 _MEMORY_SECONDS = 5.0  # NeMo Run asks several times in a row for one line of its table.
-_PIN_AT_EXIT_SECONDS = 10.0
 _STALLED_LOG_SECONDS = 300.0
 
 _apps: dict[str, App] = {}
@@ -36,11 +31,16 @@ _lock = threading.Lock()
 class App:
     def __init__(self, tracker: Tracker) -> None:
         self.tracker = tracker
-        self._memory: tuple[float, JobStatus] | None = None  # an answer to repeat, and until when
+        self._remembered: JobStatus | None = None
+        self._remembered_until = 0.0
         self._printers: set[threading.Thread] = set()
         self._printed_at = 0.0
-        self._in_company = False
+        self._shares_stdout = False
         self._had_endpoint = bool(endpoint.configured())
+
+    @property
+    def identity(self) -> Identity:
+        return self.tracker.inquiry.identity
 
     @property
     def is_outdated(self) -> bool:
@@ -48,49 +48,45 @@ class App:
         return not (self.tracker.last or self._had_endpoint or self._printers) and bool(endpoint.configured())
 
     @property
-    def is_stock_business(self) -> bool:
-        return local.knows_cluster(self.tracker.subject.pin)
+    def is_on_a_local_server(self) -> bool:
+        return self.tracker.inquiry.kind.scheduler == local.SCHEDULER and local.knows_cluster(self.identity)
 
     @property
     def needs_stock(self) -> bool:
-        return self.is_stock_business and not self.status().source
+        """Stock NeMo Run reads a local server's database even while that server is stopped."""
+        return self.is_on_a_local_server and not self.status().source
 
     def status(self) -> JobStatus:
         """Return the state, which is UNKNOWN with no source while none answers."""
         tracker = self.tracker
-        if end := tracker.recorded_end():
+        if end := tracker.stored_end():
             return end
-        if self._memory and time.monotonic() < self._memory[0]:
-            return self._memory[1]
+        if self._remembered and time.monotonic() < self._remembered_until:
+            return self._remembered
         try:
-            status = tracker.settled(tracker.read())
+            status = tracker.require(tracker.read_settled())
         except Exception as error:
-            status = JobStatus(state=State.UNKNOWN, reason="CannotAsk", message=str(error))
-            if not self.is_stock_business:
-                tracker.report_outage(error)
-            elif local.holds_another_launch(tracker.subject.pin):
-                message = "The job is gone, outcome not seen: its cluster has been launched again."
-                status = replace(status, source=SERVER, reason=GONE, message=message)
-            self._memory = time.monotonic() + _MEMORY_SECONDS, status
+            status = self._without_answer(error)
+            self._remember(status)
         with reporting(f"cannot keep the log of {tracker}"):
-            logs.keep_tail(tracker)
+            tracker.keep_log_of_end()
         return status
 
     def wait(self) -> None:
         """Return when the job has ended or is gone, and its log is printed. NeMo Run then starts the next task."""
-        end = self.tracker.recorded_end()
-        if not end and self.is_stock_business and (status := self.status()).finished:
+        end = self.tracker.stored_end()
+        if not end and self.is_on_a_local_server and (status := self.status()).finished:
             end = status
         while not end:
             try:
-                end = self.tracker.wait(persistent=True)
+                end = wait.for_end(self.tracker, persistent=True)
             except Exception as error:
                 self.tracker.report_outage(error)
                 time.sleep(_MEMORY_SECONDS)
         self._printed_at = time.monotonic()
         while self._printers and time.monotonic() - self._printed_at < _STALLED_LOG_SECONDS:
             time.sleep(0.05)
-        self._memory = time.monotonic() + _MEMORY_SECONDS, end  # The end that NeMo Run is told is the one waited for.
+        self._remember(end)  # The end that NeMo Run is told is the one waited for.
 
     def text(
         self,
@@ -100,38 +96,41 @@ class App:
         prefix: Callable[[Origin], bytes] = lines.node_prefix,
     ) -> Iterator[bytes]:
         pattern = None if regex is None else lines.compile_pattern(regex, "regex")
-        printer, request = lines.Printer(prefix), LogRequest(follow=follow)
-        channel = Channel(lambda emit: logs.read(self.tracker, request, emit, persistent=persistent))
+        printer = lines.Printer(prefix)
+        channel = Channel(lambda emit: logs.read(self.tracker, LogRequest(follow=follow), emit, persistent=persistent))
         for chunk in lines.matching(channel, pattern) if pattern else channel:
             yield printer.render(chunk)
 
     def print_log(self, regex: str | None = None, persistent: bool = False) -> None:
         self._printers.add(threading.current_thread())
         printing = [app for app in list(_apps.values()) if app._printers]
-        for app in printing:
-            app._in_company |= len(printing) > 1
+        if len(printing) > 1:
+            for app in printing:
+                app._shares_stdout = True
         try:
             with reporting(f"cannot show the log of {self.tracker}"), contextlib.suppress(BrokenPipeError):
                 for data in self.text(regex, follow=True, persistent=persistent, prefix=self._prefix):
-                    _write(data)
+                    stdout.write(data)
                     self._printed_at = time.monotonic()
         finally:
             self._printers.discard(threading.current_thread())
 
+    def _without_answer(self, error: Exception) -> JobStatus:
+        if not self.is_on_a_local_server:
+            self.tracker.report_outage(error)
+        elif local.holds_another_launch(self.identity):
+            message = "The job is gone, outcome not seen: its cluster has been launched again."
+            return JobStatus(state=State.UNKNOWN, source=SERVER, reason=GONE, message=message)
+        return JobStatus(state=State.UNKNOWN, reason="CannotAsk", message=str(error))
+
+    def _remember(self, status: JobStatus) -> None:
+        self._remembered = status
+        self._remembered_until = time.monotonic() + _MEMORY_SECONDS
+
     def _prefix(self, origin: Origin) -> bytes:
         """Tasks that run side by side share one stdout, so their lines name the task as well as the node."""
-        names = [self.tracker.subject.pin.task if self._in_company else None, origin.node]
+        names = [self.identity.task if self._shares_stdout else None, origin.node]
         return lines.node_prefix(replace(origin, node="/".join(filter(None, names))))
-
-
-def _write(data: bytes) -> None:
-    # In a notebook, or under Rich's live display, stdout is a stand-in that takes text.
-    if (real := sys.__stdout__) and sys.stdout is real:
-        real.flush()
-        real.buffer.write(data)
-    else:
-        sys.stdout.write(data.decode(errors="replace"))
-    sys.stdout.flush()
 
 
 @contextlib.contextmanager
@@ -147,36 +146,14 @@ def reporting(what: str) -> Iterator[None]:
 
 def get(handle: str, experiment: Experiment | None = None) -> App:
     """Return the app of a handle or app id. Raises UsageError if it is neither."""
-    app_id = handles.split(handle)[1]
+    _, app_id = app_ids.split(handle)
     with _lock:
         known = _apps.get(app_id)
-        if not known or known.is_outdated or (experiment and known.tracker.subject.pin.experiment != experiment.id):
-            _apps[app_id] = App(for_app(handle, Where(), experiment))
+        if not known or known.is_outdated or (experiment and known.identity.experiment != experiment.id):
+            _apps[app_id] = App(launched.of_handle(handle, Access(), experiment))
         return _apps[app_id]
 
 
-def pin_at_launch(handle: str, experiment: Experiment, began: float) -> None:
-    """Store what is known now, and learn the rest beside the launch, which must not be held up."""
-    address = endpoint.configured()
-    pin: Pin = replace(
-        handles.pin_for(handle),
-        experiment=experiment.id,
-        folder=os.path.abspath(experiment.folder),
-        launched_after=began,
-        launched_before=time.time(),
-        endpoint=address and endpoint.without_credentials(address),
-    )
-    tracker = Tracker(Subject(pin, Where()))
+def add(tracker: Tracker) -> None:
     with _lock:
-        _apps[handles.split(handle)[1]] = App(tracker)
-    with best_effort():
-        tracker.open_record()
-
-    def pin_down() -> None:
-        with reporting(f"cannot pin {tracker}"):
-            tracker.pin_down()
-
-    thread = threading.Thread(target=pin_down, name="nemo-k8s", daemon=True)
-    thread.start()
-    deadline = time.monotonic() + _PIN_AT_EXIT_SECONDS
-    atexit.register(lambda: thread.join(max(0, deadline - time.monotonic())))
+        _apps[tracker.inquiry.identity.app_id or ""] = App(tracker)

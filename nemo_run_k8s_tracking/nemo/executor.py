@@ -5,34 +5,39 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
+from ..kinds.protocols import APP_ID_SEPARATOR
 from ..model import JobStatus, State
-from ..sources.base import MANAGED
 from ..streams import notices
-from ..targets import handles
+from ..targets import app_ids
 from ..tracking import cancel as cancelling
 from ..tracking import logs as job_logs
 from . import apps
+from .launches import Launch
+
+T = TypeVar("T")
+
+MANAGED_SCHEDULER = "skypilot_jobs"
 
 Stock = Callable[..., Any]
 
 # While one of these is set, the executor's methods are called by stock code that we have called.
-launching = contextvars.ContextVar("launching", default=False)
+launching: contextvars.ContextVar[Launch | None] = contextvars.ContextVar("launching", default=None)
 _stock_only = contextvars.ContextVar("stock_only", default=False)
 
 
 @contextlib.contextmanager
-def setting(flag: contextvars.ContextVar[bool]) -> Iterator[None]:
-    token = flag.set(True)
+def setting(variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        flag.reset(token)
+        variable.reset(token)
 
 
 def call_stock(stock: Stock, *arguments: Any) -> Any:
-    with setting(_stock_only):
+    with setting(_stock_only, True):
         return stock(*arguments)
 
 
@@ -41,7 +46,8 @@ def is_managed(cls: type) -> bool:
 
 
 def _app(cls: Any, app_id: str) -> apps.App:
-    return apps.get(f"{'skypilot_jobs' if is_managed(cls) else 'skypilot'}://nemo_run/{app_id}")
+    scheduler = MANAGED_SCHEDULER if is_managed(cls) else "skypilot"
+    return apps.get(app_ids.handle_for(scheduler, app_id))
 
 
 def _needs_stock(app: apps.App) -> bool:
@@ -56,7 +62,7 @@ def status(stock: Stock, cls: Any, app_id: str) -> Any:
             app = _app(cls, app_id)
             if _needs_stock(app):
                 return call_stock(stock, cls, app_id)
-            details = _details(app.status())
+            details = _details(app.status(), is_managed(cls))
     if is_managed(cls):
         return details
     from sky.utils.status_lib import ClusterStatus
@@ -64,9 +70,9 @@ def status(stock: Stock, cls: Any, app_id: str) -> Any:
     return (ClusterStatus.UP if details else None), details
 
 
-def sky_state(status: JobStatus) -> str:
+def sky_state(status: JobStatus, managed: bool) -> str:
     """Return the name that SkyPilot, and so NeMo Run's own list of jobs, has for the state."""
-    if status.state is State.STARTING and status.kind != MANAGED:
+    if status.state is State.STARTING and not managed:
         return "SETTING_UP" if status.reason == "SettingUp" else "INIT"
     return "FAILED_SETUP" if status.reason == "SetupFailed" else status.state.value
 
@@ -75,10 +81,10 @@ def log_path(status: JobStatus) -> str:
     return f"~/sky_logs/{status.job_id}-{status.name}"
 
 
-def _details(status: JobStatus) -> dict[str, Any] | None:
+def _details(status: JobStatus, managed: bool) -> dict[str, Any] | None:
     if status.state is State.UNKNOWN:
         return None
-    if status.kind == MANAGED:
+    if managed:
         from sky.jobs.state import ManagedJobStatus as SkyState
     else:
         from sky.skylet.job_lib import JobStatus as SkyState
@@ -86,7 +92,7 @@ def _details(status: JobStatus) -> dict[str, Any] | None:
         "job_id": status.job_id,
         "job_name": status.name,
         "username": status.user,
-        "status": SkyState(sky_state(status)),
+        "status": SkyState(sky_state(status, managed)),
         "submitted_at": status.submitted_at,
         "start_at": status.started_at,
         "end_at": status.ended_at,
@@ -110,19 +116,24 @@ def cancel(stock: Stock, cls: Any, app_id: str) -> None:
             call_stock(stock, cls, app_id)
             return
         status = cancelling.cancel(app.tracker)
-        notices.say(
-            " ".join(
-                (f"{app.tracker} is {status.state}.", *(() if status.finished else [status.message]), *status.notes)
-            )
-        )
+        unless_ended = () if status.finished else (status.message,)
+        notices.say(" ".join((f"{app.tracker} is {status.state}.", *unless_ended, *status.notes)))
 
 
 def cleanup(stock: Stock, self: Any, handle: str) -> None:
     with apps.reporting(f"cannot save the log of {handle}"):
         app = apps.get(handle)
-        if app.is_stock_business:
+        if app.is_on_a_local_server:
             call_stock(stock, self, handle)  # It downloads the log to ~/sky_logs, where its users look for it.
         job_logs.save(app.tracker, follow=False)
+
+
+def launch(stock: Stock, self: Any, task: Any, *arguments: Any, **keywords: Any) -> tuple[Any, Any]:
+    """Note where SkyPilot has put the cluster. On Kubernetes, its region is the context."""
+    job_id, handle = stock(self, task, *arguments, **keywords)
+    if under_way := launching.get():
+        under_way.context = getattr(getattr(handle, "launched_resources", None), "region", None)
+    return job_id, handle
 
 
 def launch_managed(stock: Stock, self: Any, task: Any, *arguments: Any, **keywords: Any) -> tuple[Any, Any]:
@@ -132,5 +143,5 @@ def launch_managed(stock: Stock, self: Any, task: Any, *arguments: Any, **keywor
 
 
 def parse_managed(stock: Stock, cls: Any, app_id: str) -> Any:
-    start, separator, job_id = app_id.rpartition(handles.SEPARATOR)
+    start, separator, job_id = app_id.rpartition(APP_ID_SEPARATOR)
     return stock(cls, start + separator + job_id.strip("[]"))

@@ -25,7 +25,8 @@ class Patch(NamedTuple):
 
 
 def _for_scheduler(module: str, name: str) -> list[Patch]:
-    executors, schedulers = f"nemo_run.core.execution.{module}", f"nemo_run.run.torchx_backend.schedulers.{module}"
+    executors = f"nemo_run.core.execution.{module}"
+    schedulers = f"nemo_run.run.torchx_backend.schedulers.{module}"
     return [
         Patch(executors, f"{name}Executor.status", ("cls", "app_id"), executor.status),
         Patch(executors, f"{name}Executor.logs", ("cls", "app_id", "fallback_path"), executor.logs),
@@ -46,10 +47,12 @@ _GET_LOGS = ("file", "identifier", "regex", "should_tail")
 PATCHES = [
     *_for_scheduler("skypilot", "Skypilot"),
     *_for_scheduler("skypilot_jobs", "SkypilotJobs"),
+    Patch("nemo_run.core.execution.skypilot", "SkypilotExecutor.launch", ("self", "task"), executor.launch),
     Patch(_MANAGED, "SkypilotJobsExecutor.launch", ("self", "task"), executor.launch_managed),
     Patch(_MANAGED, "SkypilotJobsExecutor.parse_app", ("cls", "app_id"), executor.parse_managed),
     Patch(_RUNNER, "Runner.wait", ("self", "app_handle"), runner.wait),
     Patch(_RUNNER, "Runner.cancel", ("self", "app_handle"), runner.cancel),
+    Patch("nemo_run.run.job", "Job.launch", ("self",), runner.launch_job),
     Patch("nemo_run.run.job", "Job.cancel", ("self",), runner.cancel_job),
     Patch("nemo_run.run.job", "get_logs", _GET_LOGS, runner.get_logs),
     Patch("nemo_run.run.torchx_backend.launcher", "get_logs", _GET_LOGS, runner.get_logs),

@@ -6,18 +6,19 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from ..kinds import registry
 from ..model.errors import UsageError
 from ..streams import notices
-from ..targets import handles
+from ..targets import app_ids
 from ..targets.experiments import Experiment
-from . import apps
-from .executor import Stock
+from . import apps, launches
+from .executor import MANAGED_SCHEDULER, Stock
 
-_SCHEDULERS = ("skypilot", "skypilot_jobs")
+_SCHEDULERS = ("skypilot", MANAGED_SCHEDULER)
 
 
 def _tracked(handle: str, experiment: Experiment | None = None) -> apps.App | None:
-    if handles.split(handle)[0] in _SCHEDULERS:
+    if app_ids.split(handle)[0] in _SCHEDULERS:
         with apps.reporting(f"cannot track {handle}"), contextlib.suppress(UsageError):  # such as a direct run's
             return apps.get(handle, experiment)
     return None
@@ -29,7 +30,22 @@ def _ours(handle: str) -> apps.App | None:
 
 
 def _is_skypilot(job: Any) -> bool:
-    return any(each.__name__.startswith("Skypilot") for each in type(getattr(job, "executor", None)).__mro__)
+    return any(name.startswith("Skypilot") for name in _executor_classes(job))
+
+
+def _executor_classes(job: Any) -> list[str]:
+    return [each.__name__ for each in type(getattr(job, "executor", None)).__mro__]
+
+
+def launch_job(stock: Stock, self: Any, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return stock(self, *arguments, **keywords)
+    except Exception as error:
+        is_tracked = any(kind.executor in _executor_classes(self) for kind in registry.KINDS)
+        if is_tracked and not self.handle:
+            with apps.reporting(f"cannot note the failed launch of {self.id}"):
+                launches.note_failure(Path(self.executor.experiment_dir), self.id, error)
+        raise
 
 
 def wait(stock: Stock, self: Any, app_handle: str, *arguments: Any, **keywords: Any) -> Any:
@@ -52,7 +68,11 @@ def cancel(stock: Stock, self: Any, app_handle: str) -> None:
 def cancel_job(stock: Stock, self: Any, *arguments: Any, **keywords: Any) -> None:
     """The stock cancel passes in silence over a task with no handle, which may be about to start."""
     if _is_skypilot(self) and not self.handle:
-        notices.say(f"cannot cancel {self.id}: it is not submitted yet. Stop the script that launches it, if it runs")
+        why = "it is not submitted yet. Stop the script that launches it, if it runs"
+        with apps.reporting(f"cannot read the launch of {self.id}"):
+            experiment = Experiment(Path(self.executor.job_dir).parent)
+            why = experiment.why_not_launched(self.id) or why
+        notices.say(f"cannot cancel {self.id}: {why}")
     stock(self, *arguments, **keywords)
 
 
@@ -78,9 +98,10 @@ def load_jobs(stock: Stock, self: Any) -> Any:
     ours = [job for job in jobs if _is_skypilot(job)]
     with apps.reporting("cannot read the experiment's launches"):
         experiment = Experiment(Path(self._exp_dir))
-        launched = experiment.unsaved_handles() if not all(job.handle for job in ours) else {}
+        launched = experiment.pinned_handles() if not all(job.handle for job in ours) else {}
         for job in ours:
             if not job.handle and job.id in launched:
-                job.handle, job.launched = launched[job.id], True
+                job.handle = launched[job.id]
+                job.launched = True
             _tracked(job.handle, experiment)
     return jobs

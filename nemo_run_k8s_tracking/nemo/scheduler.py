@@ -10,32 +10,57 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..archive import store
+from ..archive import jobs as stored_jobs
+from ..kinds import registry
 from ..model import JobStatus, State
-from ..sources.base import MANAGED, SKYPILOT
 from ..streams import lines, scope
+from ..targets import app_ids
 from ..targets.experiments import Experiment
-from . import apps, executor
-from .executor import Stock
+from . import apps, executor, launches
+from .executor import MANAGED_SCHEDULER, Stock
 
 
 def _handle(scheduler: Any, app_id: str) -> str:
-    return f"{scheduler.backend}://nemo_run/{app_id}"
+    return app_ids.handle_for(scheduler.backend, app_id)
 
 
-def _kind(scheduler: Any) -> str:
-    return MANAGED if scheduler.backend == "skypilot_jobs" else SKYPILOT
+class _StockList:
+    """NeMo Run's own list of apps and their states, in a file that its two schedulers share."""
+
+    def __init__(self, stock: Stock, scheduler: Any) -> None:
+        self._module = sys.modules[stock.__module__]
+        self._managed = scheduler.backend == MANAGED_SCHEDULER
+
+    def app_ids(self) -> list[str]:
+        return list(self._module._get_job_dirs())
+
+    def store(self, app_id: str, status: JobStatus) -> None:
+        place = {} if self._managed else {"log_dir": executor.log_path(status)}
+        self._module._save_job_dir(app_id, job_status=executor.sky_state(status, self._managed), **place)
+
+    def reconcile(self, app_id: str, status: JobStatus) -> JobStatus:
+        """Keep the list current, and take from it an end that NeMo Run saw before we were installed."""
+        stored = self._module._get_job_dirs().get(app_id, {}).get("job_status", "")
+        if status.confirmed and stored != executor.sky_state(status, self._managed):
+            self.store(app_id, status)
+        if status.state is not State.UNKNOWN or not stored.startswith(("SUCCEEDED", "FAILED", "CANCELLED")):
+            return status
+        state = State(stored.partition("_")[0])
+        message = f"NeMo Run saw the job end as {stored}."
+        return JobStatus(state=state, confirmed=True, source=stored_jobs.SOURCE, message=message)
 
 
 def schedule(stock: Stock, self: Any, dryrun_info: Any) -> str:
-    began = time.time()
-    with executor.setting(executor.launching):
+    launch = launches.Launch()
+    with executor.setting(executor.launching, launch):
         app_id: str = stock(self, dryrun_info)
     with apps.reporting(f"cannot pin {app_id}"):
-        experiment = Experiment(Path(dryrun_info.request.executor.experiment_dir))
-        apps.pin_at_launch(_handle(self, app_id), experiment, began)
-        if app_id in (module := sys.modules[stock.__module__])._get_job_dirs():  # It holds an earlier job's end.
-            _store_with_stock(module, app_id, JobStatus(state=State.STARTING, kind=_kind(self)))
+        launcher = dryrun_info.request.executor
+        experiment = Experiment(Path(launcher.experiment_dir))
+        launches.pin(_handle(self, app_id), experiment, vars(launcher), launch)
+        stock_list = _StockList(stock, self)
+        if app_id in stock_list.app_ids():  # It holds an earlier job's end.
+            stock_list.store(app_id, JobStatus(state=State.STARTING))
     return app_id
 
 
@@ -44,37 +69,22 @@ def describe(stock: Stock, self: Any, app_id: str) -> Any:
     with apps.reporting(f"cannot describe {app_id}"):
         app = apps.get(_handle(self, app_id))
         status = app.status()
-        if not status.source and app.is_stock_business:
+        if not status.source and app.is_on_a_local_server:
             return executor.call_stock(stock, self, app_id)
         with contextlib.suppress(Exception):
-            status = _share_with_stock(sys.modules[stock.__module__], app_id, status)
+            status = _StockList(stock, self).reconcile(app_id, status)
         if status.finished and not status.confirmed:
-            app.tracker.subject.once.say(f"{app.tracker} is {status.state}, unconfirmed. {status.message}")
-        return _response(app_id, app.tracker.subject.pin.task or "", status)
+            app.tracker.inquiry.once.say(f"{app.tracker} is {status.state}, unconfirmed. {status.message}")
+        return _response(app_id, app.identity.task or "", status, managed=self.backend == MANAGED_SCHEDULER)
     return None
 
 
-def _share_with_stock(module: Any, app_id: str, status: JobStatus) -> JobStatus:
-    """Keep NeMo Run's own list of states current, and take from it an end that it saw before we were installed."""
-    stored = module._get_job_dirs().get(app_id, {}).get("job_status", "")
-    if status.confirmed and stored != executor.sky_state(status):
-        _store_with_stock(module, app_id, status)
-    state = State(stored.partition("_")[0]) if stored.startswith(("SUCCEEDED", "FAILED", "CANCELLED")) else None
-    if status.state is State.UNKNOWN and state:
-        return JobStatus(state=state, confirmed=True, source="record", message=f"NeMo Run saw the job end as {stored}.")
-    return status
-
-
-def _store_with_stock(module: Any, app_id: str, status: JobStatus) -> None:
-    place = {} if status.kind == MANAGED else {"log_dir": executor.log_path(status)}
-    module._save_job_dir(app_id, job_status=executor.sky_state(status), **place)
-
-
-def _response(app_id: str, role: str, status: JobStatus) -> Any:
+def _response(app_id: str, role: str, status: JobStatus, managed: bool) -> Any:
     from torchx.schedulers.api import DescribeAppResponse
     from torchx.specs import NONE, AppState, ReplicaStatus, Role, RoleStatus
 
-    state, error = AppState[status.app_state], NONE
+    state = AppState[status.app_state]
+    error = NONE
     if status.state is State.FAILED:  # in the shape of torchelastic's reply file, which torchx prints
         extra = {
             "timestamp": int(status.ended_at or time.time()),
@@ -90,7 +100,7 @@ def _response(app_id: str, role: str, status: JobStatus) -> Any:
         num_restarts=status.restarts,
         msg=status.message + ("" if status.confirmed or status.state is State.UNKNOWN else " (unconfirmed)"),
         structured_error_msg=error,
-        ui_url=executor.log_path(status) if status.kind == SKYPILOT and status.name else None,
+        ui_url=executor.log_path(status) if status.name and not managed else None,
         roles=[Role(name=role, image="", num_replicas=1)],
         roles_statuses=[RoleStatus(role, replicas=[replica])],
     )
@@ -100,15 +110,12 @@ def list_apps(stock: Stock, self: Any, *_: Any, **__: Any) -> list[Any]:
     """Return the apps launched from this machine: those we have pinned, and those in NeMo Run's own list."""
     from torchx.schedulers.api import ListAppResponse
 
-    kind = _kind(self)
-    app_ids = [pin.app_id for _, pin in store.everything() if pin.app_id and pin.kind == kind]
-    with contextlib.suppress(Exception):  # The two schedulers share that file, and a managed id has three parts.
-        app_ids += [
-            each
-            for each in sys.modules[stock.__module__]._get_job_dirs()
-            if (each.count("___") == 2) == (kind == MANAGED)
-        ]
-    described = scope.parallel_map(self.describe, list(dict.fromkeys(app_ids)))
+    kinds = [kind.name for kind in registry.KINDS if kind.scheduler == self.backend]
+    pins = [entry.identity for entry in stored_jobs.everything()]
+    known = [pin.app_id for pin in pins if pin.app_id and pin.kind in kinds]
+    with contextlib.suppress(Exception):
+        known += [each for each in _StockList(stock, self).app_ids() if app_ids.readings(_handle(self, each))]
+    described = scope.parallel_map(self.describe, list(dict.fromkeys(known)))
     return [ListAppResponse(app_id=each.app_id, state=each.state) for each in described if each]
 
 
@@ -128,8 +135,6 @@ def log_iter(
     app = apps.get(_handle(self, app_id))
     if streams not in (None, "combined"):
         raise ValueError("SkyPilot keeps stdout and stderr in one file; only the combined stream can be read")
-    if (role_name, k) != (app.tracker.subject.pin.task, 0):
-        raise ValueError(
-            f"{app_id} has one replica, {app.tracker.subject.pin.task}/0, whose log holds every node's lines"
-        )
+    if (role_name, k) != (app.identity.task, 0):
+        raise ValueError(f"{app_id} has one replica, {app.identity.task}/0, whose log holds every node's lines")
     return (line.decode(errors="replace") for data in app.text(regex, should_tail) for line in lines.split(data))

@@ -1,129 +1,137 @@
-"""From what a user types to the one job that it means."""
+"""From what a user types to the one job that it means.
+
+A target is tried as an experiment, as a stored job's folder, as an app id, and as a name in some kind's syntax.
+If nothing live has such a name, the record may have a job that had it.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
+from dataclasses import replace
 from pathlib import Path
 
-from ..archive.store import Record
+from ..archive.jobs import StoredJob
+from ..kinds import registry
+from ..kinds.query import Access, Query
 from ..kube.api import valid_name
-from ..model import Pin
-from ..model.errors import AmbiguousTargetError, CannotAskError, NoSuchJobError, NotFoundError, UsageError
-from ..sources import KINDS
-from ..sources.base import MANAGED, SKYPILOT, Subject, Where
-from ..sources.skypilot import resolver
-from ..streams import notices
+from ..model import Identity, JobStatus
+from ..model.answers import Absence, Absent, Miss, Obstacle, Refused, error_from, is_absent, is_unreachable
+from ..model.errors import AmbiguousTargetError, UsageError
 from ..tracking.tracker import Tracker
-from . import experiments, handles
-from .experiments import Experiment, Task
-from .recorded import for_app, from_record
+from . import app_ids, experiments, launched, stored
 
-_CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
-_FORMS = "a cluster's name, an experiment's id or title, an app id, managed/ID, pytorchjob/NAME or trainjob/NAME"
+LONGEST_TARGET = 4096
+_LARGEST_JOB_ID = 2**63 - 1
 
 
-def find(target: str, job_id: int | None, task: str | int | None, where: Where, *, for_cancel: bool = False) -> Tracker:
+def find(
+    target: str, job_id: int | None, task: str | int | None, access: Access, *, for_cancel: bool = False
+) -> Tracker:
     """Return the job's tracker, with a first reading taken."""
     target = target.strip()
-    tracker = _resolve(target, job_id, task, where, for_cancel)
-    try:
-        tracker.read()
-    except (NotFoundError, CannotAskError) as error:
-        if tracker.record or tracker.subject.pin.app_id or isinstance(error, NoSuchJobError):
-            raise
-        elsewhere = experiments.by_pins(target) if job_id is None else []
-        owned = _of_experiment(_only(elsewhere), target, None, where) if elsewhere else None
-        tracker = owned or from_record(tracker.subject, error)
-        tracker.read()
-    return tracker
-
-
-def _resolve(target: str, job_id: int | None, task: str | int | None, where: Where, for_cancel: bool) -> Tracker:
-    if where.namespace is not None:
-        valid_name(where.namespace, "namespace")
-    if job_id is not None and not 0 < job_id < 2**63:
-        raise UsageError(f"--job takes SkyPilot's job id, which is 1 or more, not {job_id}")
+    _check(target, job_id, access)
+    by_name = _parse_name(target, job_id)
+    tracker = None
     if job_id is None:
-        found = experiments.by_id(target) or experiments.by_title(target)
-        if not found and (task is not None or not _CLUSTER_NAME.fullmatch(target)):
-            found = experiments.by_pins(target)
-        if found and (tracker := _of_experiment(_only(found), target, task, where)):
-            return tracker
-    if task is not None:
+        tracker = _of_experiment(target, task, access, is_a_name=by_name is not None)
+    if not tracker and task is not None:
         raise UsageError(f"--task picks a task of an experiment, and {target!r} is not one in {experiments.home()}")
-    if _CLUSTER_NAME.fullmatch(target) and handles.SEPARATOR not in target:
-        return Tracker(Subject(Pin(kind=SKYPILOT, cluster=target, job_id=job_id), where, for_cancel=for_cancel))
+    if job_id is None:
+        tracker = tracker or _of_folder(target, access) or _of_app_id(target, by_name, access)
+    if tracker:
+        tracker.require(tracker.read())
+        return tracker
+    if by_name:
+        return _of_name(Query(by_name, access, for_cancel=for_cancel), target)
     if job_id is not None:
         raise UsageError(f"--job goes with a cluster's name, and {target!r} is not one")
-    return _of_path_or_app(target, where)
+    syntaxes = ", ".join(kind.syntax for kind in registry.KINDS)
+    raise UsageError(f"{target!r} is not an experiment's id or title, an app id, or one of: {syntaxes}")
 
 
-def _of_path_or_app(target: str, where: Where) -> Tracker:
-    kind, _, name = target.partition("/")
-    kind = kind.lower().partition(".")[0].removesuffix("s")  # as kubectl prints it: trainjob.trainer.kubeflow.org/NAME
-    if kind == MANAGED and re.fullmatch(r"[0-9]{1,18}", name):
-        return Tracker(Subject(Pin(kind=MANAGED, cluster=f"{MANAGED}/{int(name)}", job_id=int(name)), where))
-    if kind in KINDS and kind not in (SKYPILOT, MANAGED) and "://" not in target and name:
-        return Tracker(Subject(Pin(kind=kind, cluster=valid_name(name, "name")), where))
-    if os.path.isabs(target) and (pin := Record(Path(target)).pin()):
-        return Tracker(Subject(pin, where), Record(Path(target)))
-    if handles.SEPARATOR in target or "://" in target:
-        return for_app(target, where)
-    raise UsageError(f"{target!r} is not {_FORMS}")
+def _check(target: str, job_id: int | None, access: Access) -> None:
+    if len(target) > LONGEST_TARGET:
+        raise UsageError(f"a target has at most {LONGEST_TARGET:,} characters; name a cluster or an experiment")
+    if access.namespace is not None:
+        valid_name(access.namespace, "namespace")
+    if job_id is not None and not 0 < job_id <= _LARGEST_JOB_ID:
+        raise UsageError("--job takes SkyPilot's job id, which is 1 or more; `nemo-k8s ls` shows them")
 
 
-def _only(found: list[Experiment]) -> Experiment:
-    if len(found) > 1:
-        folders = [str(each.folder) for each in found]
-        raise AmbiguousTargetError(f"{len(found)} experiments have the id {found[0].id!r}; ask for one of:", folders)
-    return found[0]
+def _parse_name(target: str, job_id: int | None) -> Identity | None:
+    if "://" in target:
+        return None
+    for kind in registry.KINDS:
+        identity = kind.parse_target(target)
+        if identity and job_id is None:
+            return identity
+        if identity and kind.has_job_ids:
+            return replace(identity, job_id=job_id)
+    return None
 
 
-def _of_experiment(experiment: Experiment, target: str, wanted: str | int | None, where: Where) -> Tracker | None:
-    tasks = [task for task in experiment.tasks() if task.tracked]
-    if not tasks and wanted is None:
-        return None  # It ran elsewhere, so the name may be a cluster's.
-    task = _pick(experiment, tasks, wanted)
-    if not task.handle:
-        if task.cluster_name == target or (target == experiment.id and not task.cluster_name and len(tasks) == 1):
-            return None
-        cluster = task.cluster_name or experiment.id
-        raise NotFoundError(
-            f"task {task.name} of {experiment.id} is not submitted yet; "
-            f"while SkyPilot provisions it, ask for its cluster, {cluster}"
-        )
-    tracker = for_app(task.handle, where, experiment)
-    if target != experiment.id and not os.path.isabs(target):
-        if tracker.subject.pin.cluster != target and _is_also_a_cluster(target, where):
-            choices = [f"{experiment.id}  (the experiment)", f"{target} --job N  (the cluster)"]
-            raise AmbiguousTargetError(
-                f"{target!r} is both an experiment's title and a cluster; ask for one of:", choices
-            )
-        notices.say(f"using task {task.name} of {experiment.id}, the latest experiment of that title")
-    return tracker
+def _of_experiment(target: str, task: str | int | None, access: Access, is_a_name: bool) -> Tracker | None:
+    found = experiments.by_id(target) or experiments.by_title(target)
+    # Only the pins know of experiments outside NeMo Run's home. A live job of that name comes before those.
+    if not found and (task is not None or not is_a_name):
+        found = experiments.by_pins(target)
+    return launched.of_experiment(found, target, task, access) if found else None
 
 
-def _pick(experiment: Experiment, tasks: list[Task], wanted: str | int | None) -> Task:
-    choices = [f"--task {task.name}" + ("" if task.handle else "  (not submitted)") for task in tasks]
-    if wanted is not None:
-        matches = [task for task in tasks if task.name == wanted] or [
-            task for task in tasks if str(task.index) == str(wanted)
-        ]
-        if not matches:
-            raise UsageError("\n  ".join((f"{experiment.id} has no task {wanted!r} on Kubernetes; it has:", *choices)))
-        return matches[0]
-    launched = [task for task in tasks if task.handle]
-    if len(launched) > 1:
-        raise AmbiguousTargetError(f"{experiment.id} has several tasks; pick one:", choices)
-    if launched and len(tasks) > 1:
-        notices.say(f"using task {launched[0].name}, the only one submitted so far")
-    return (launched or tasks)[0]
+def _of_folder(target: str, access: Access) -> Tracker | None:
+    job = StoredJob(Path(target))
+    identity = job.identity() if os.path.isabs(target) and job.exists else None
+    return Tracker(Query(identity, access), job) if identity else None
 
 
-def _is_also_a_cluster(name: str, where: Where) -> bool:
-    subject = Subject(Pin(kind=SKYPILOT, cluster=name), where)
-    with contextlib.suppress(CannotAskError):
-        return resolver.exists(subject.api, subject.namespace, name)
-    return False
+def _of_app_id(target: str, by_name: Identity | None, access: Access) -> Tracker | None:
+    """Names can hold the separator of an app id's parts, so the text may have several readings."""
+    identities = launched.readings(target)
+    if not identities and "://" in target:
+        raise app_ids.not_an_app_id(target)
+    if not identities:
+        return None
+    identity = identities[0]
+    if not launched.is_vouched_for(identity):
+        candidates = [*identities, by_name] if by_name else identities
+        identity = _the_one_that_exists(candidates, access) or identity
+    return None if identity is by_name else launched.of_reading(identity, access)
+
+
+def _the_one_that_exists(candidates: list[Identity], access: Access) -> Identity | None:
+    if len(candidates) == 1:
+        return candidates[0]
+    existing = [each for each in candidates if launched.is_in_use(each, access)]
+    existing = existing or [each for each in candidates if stored.with_the_name_of(each, access)]
+    if len(existing) > 1:
+        choices = [registry.get(each.kind).exact_target(each) for each in existing]
+        raise AmbiguousTargetError("the target can be read in several ways; ask for one of:", choices)
+    return existing[0] if existing else None
+
+
+def _of_name(query: Query, target: str) -> Tracker:
+    tracker = Tracker(query)
+    reading = tracker.read()
+    if isinstance(reading, JobStatus):
+        return tracker
+    is_in_use = isinstance(reading, Refused) or is_absent(reading, Absence.NAME_TAKEN)
+    earlier = None if is_in_use else _when_nothing_has_the_name(tracker, target, reading)
+    if not earlier:
+        raise error_from(reading, f"no answer about {tracker}")
+    earlier.require(earlier.read())
+    return earlier
+
+
+def _when_nothing_has_the_name(tracker: Tracker, target: str, miss: Miss) -> Tracker | None:
+    query = tracker.inquiry.query
+    elsewhere = experiments.by_pins(target) if query.identity.job_id is None else []
+    if elsewhere and (owned := launched.of_experiment(elsewhere, target, None, query.access)):
+        return owned
+    entries = stored.with_the_name_of(query.identity, query.access)
+    if not entries:
+        return None
+    if isinstance(miss, Absent) or is_unreachable(miss, Obstacle.NOT_CONFIGURED):
+        return stored.newest(entries, query.identity.cluster, query.access)
+    # A newer job may have the name by now, so the record is not passed off as the answer.
+    hint = f"The record: has a job of that name; to read it, ask for {entries[0].job.folder}"
+    raise error_from(replace(miss, message=f"{miss.message}\n  {hint}"), f"no answer about {tracker}")

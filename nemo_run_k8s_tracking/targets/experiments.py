@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import glob
 import json
 import os
 import re
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from ..archive import store
-from ..model import Json, Pin
+from ..archive import jobs as stored_jobs
+from ..archive import launches
+from ..identity import happened_since
+from ..kinds import registry
+from ..kinds.protocols import Kind
+from ..model import Identity, Json
 from ..model.errors import CannotAskError
-from . import handles
+from . import app_ids, fiddle
 
-_EXECUTORS = ("SkypilotExecutor", "SkypilotJobsExecutor", "KubeflowExecutor")
-_UNREADABLE = (OSError, ValueError, KeyError, TypeError, zlib.error)
+_LONGEST_FILE_NAME = 255
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,8 @@ class Task:
     index: int
     name: str
     handle: str  # empty until it is launched
-    tracked: bool
-    cluster_name: str | None
-    namespace: str | None
+    kind: Kind | None  # None if it is not one that we track
+    executor: Json
     launched_before: float | None = None  # Set where the experiment's own files are older than the launch.
 
 
@@ -42,58 +41,72 @@ class Experiment:
     def id(self) -> str:
         return self.folder.name
 
+    @property
+    def made_at(self) -> float | None:
+        return _modified(self.folder / "_CONFIG")
+
     def tasks(self) -> list[Task]:
-        """`_TASKS` is a JSON list of pairs, the first of each being a job."""
+        """NeMo Run saves handles only after the last launch, so until then they are looked for elsewhere."""
         file = self.folder / "_TASKS"
         try:
-            jobs = [_decode(job) for job, _ in json.loads(file.read_bytes())]
-            tasks = [_task(index, job["objects"], job["root"]) for index, job in enumerate(jobs)]
-        except _UNREADABLE as error:
+            pairs = json.loads(file.read_bytes())
+            tasks = [_task(index, fiddle.Node.decode(job)) for index, (job, _) in enumerate(pairs)]
+        except (OSError, *fiddle.MALFORMED) as error:
             raise CannotAskError(f"cannot read {file} ({error}); name the job's cluster instead") from None
-        if all(task.handle for task in tasks if task.tracked):
+        if all(task.handle for task in tasks if task.kind):
             return tasks
-        registry = home() / ".kubeflow_jobs.json"
-        launched, known_at = self.unsaved_handles() | self._in_kubeflow_registry(registry), _modified(registry)
-        return [
-            task if task.handle else replace(task, handle=launched.get(task.name, ""), launched_before=known_at)
-            for task in tasks
-        ]
+        pinned = self.pinned_handles()
+        tasks = [replace(task, handle=task.handle or pinned.get(task.name, "")) for task in tasks]
+        return [task if task.handle else self._from_launch_registry(task) for task in tasks]
 
-    def unsaved_handles(self) -> dict[str, str]:
-        """NeMo Run saves handles only after the last launch; our pins have them from the start."""
-        began = _modified(self.folder / "_CONFIG") or 0
-        pins = [
-            pin
-            for _, pin in reversed(store.everything())
-            if self._is_at(pin.folder) and (pin.launched_before or 0) >= began - 60
-        ]
-        return {pin.task: handles.handle_for(pin) for pin in pins if pin.task and pin.app_id}
+    def pinned_handles(self) -> dict[str, str]:
+        """Return the handles of the tasks that we saw launched, by their names."""
+        schedulers = {kind.name: kind.scheduler for kind in registry.KINDS}
+        made_at = self.made_at
+        handles = {}
+        for pin in [entry.identity for entry in reversed(stored_jobs.everything())]:
+            if pin.task and pin.app_id and self._is_at(pin.folder) and happened_since(pin.launched_before, made_at):
+                handles[pin.task] = app_ids.handle_for(schedulers.get(pin.kind), pin.app_id)
+        return handles
+
+    def why_not_launched(self, task: str) -> str | None:
+        """Return why a task that has no handle will never get one, if that is known."""
+        failures = [each for each in launches.failed(self.folder) if each.failed_at >= (self.made_at or 0)]
+        for failure in failures:
+            if failure.task == task:
+                return f"its launch failed ({failure.error})"
+        return f"the run stopped when the launch of task {failures[0].task} failed" if failures else None
+
+    def with_launch_times(self, identity: Identity) -> Identity:
+        """Add the times between which the experiment's launches lie."""
+        identity = replace(identity, experiment=self.id)
+        times = [time for time in (self.made_at, _modified(self.folder / "_TASKS")) if time]
+        if len(times) < 2:
+            return identity
+        earliest = min(*times, _time_in(self.id) or times[0])
+        return replace(identity, launched_after=earliest, launched_before=max(times))
 
     def _is_at(self, folder: str | None) -> bool:
-        return bool(folder) and os.path.realpath(folder or "") == os.path.realpath(self.folder)
+        if not folder or os.path.basename(folder) != self.id:
+            return False
+        return os.path.realpath(folder) == os.path.realpath(self.folder)
 
-    def _in_kubeflow_registry(self, registry: Path) -> dict[str, str]:
-        """Kubeflow's launches are not pinned, but NeMo Run lists each at once, with its executor."""
-        found: dict[str, str] = {}
-        if (_modified(registry) or 0) < (_modified(self.folder / "_CONFIG") or 0):
-            return found
-        with contextlib.suppress(*_UNREADABLE):
-            for app_id, entry in json.loads(registry.read_bytes()).items():
-                if app_id.startswith(self.id + handles.SEPARATOR) and self._is_at(_folder_of(entry["executor"])):
-                    found[app_id.split(handles.SEPARATOR)[-2]] = f"kubeflow://nemo_run/{app_id}"
-        return found
-
-    def bracket(self, pin: Pin) -> Pin:
-        """Add the times between which the experiment's launches lie."""
-        times = [time for name in ("_CONFIG", "_TASKS") if (time := _modified(self.folder / name))]
-        if len(times) < 2:
-            return replace(pin, experiment=self.id)
-        return replace(
-            pin,
-            experiment=self.id,
-            launched_after=min(*times, _time_in(self.id) or times[0]),
-            launched_before=max(times),
-        )
+    def _from_launch_registry(self, task: Task) -> Task:
+        """NeMo Run lists some executors' launches at once, each with its executor."""
+        if not (task.kind and task.kind.launch_registry):
+            return task
+        file = home() / task.kind.launch_registry
+        written_at = _modified(file) or 0
+        if written_at < (self.made_at or 0):
+            return task
+        with contextlib.suppress(OSError, *fiddle.MALFORMED):
+            for app_id, entry in reversed(json.loads(file.read_bytes()).items()):
+                names = [(each.experiment, each.task) for each in task.kind.parse_app_id(app_id)]
+                if (self.id, task.name) in names and self._is_at(_folder_of(entry["executor"])):
+                    return replace(
+                        task, handle=app_ids.handle_for(task.kind.scheduler, app_id), launched_before=written_at
+                    )
+        return task
 
 
 def home() -> Path:
@@ -114,63 +127,52 @@ def by_title(title: str) -> list[Experiment]:
 
 def by_pins(experiment_id: str) -> list[Experiment]:
     """Return those of that id wherever they are, as with `base_dir`. It reads the whole record."""
-    pins = store.everything() if _is_name(experiment_id) else []
-    return _at({pin.folder for _, pin in pins if pin.experiment == experiment_id and pin.folder})
+    if not _is_name(experiment_id):
+        return []
+    pins = [entry.identity for entry in stored_jobs.everything()]
+    return _at({pin.folder for pin in pins if pin.experiment == experiment_id and pin.folder})
 
 
 def _is_name(text: str) -> bool:
-    return text not in ("", ".", "..") and "/" not in text and len(os.fsencode(text)) < 256
+    if text in ("", ".", "..") or "/" in text or "\0" in text:
+        return False
+    return len(text.encode(errors="replace")) <= _LONGEST_FILE_NAME
 
 
 def _matching(pattern: str) -> list[Experiment]:
-    return _at(glob.glob(f"{glob.escape(str(home()))}/experiments/{pattern}"))
+    # Not `glob.glob`, which passes over names that begin with a dot.
+    return _at(map(str, (home() / "experiments").glob(pattern)))
 
 
 def _at(folders: Iterable[str]) -> list[Experiment]:
     """Return the experiments in those folders, the newest first."""
-    made = {Path(folder): time for folder in folders if (time := _modified(Path(folder, "_CONFIG")))}
-    return [Experiment(folder) for folder in sorted(made, key=made.__getitem__, reverse=True)]
+    experiments = [Experiment(Path(folder)) for folder in folders]
+    made = [each for each in experiments if each.made_at]
+    return sorted(made, key=lambda each: each.made_at or 0, reverse=True)
 
 
 def _modified(file: Path) -> float | None:
     try:
         return file.stat().st_mtime
-    except OSError:
+    except (OSError, ValueError):
         return None
-
-
-def _decode(text: str) -> Any:
-    """NeMo Run stores an object as base64(zlib(Fiddle JSON))."""
-    return json.loads(zlib.decompress(base64.urlsafe_b64decode(text)))
 
 
 def _folder_of(stored_executor: str) -> str:
     """An executor is stored with its task's folder only, which lies in the experiment's."""
-    executor = _decode(stored_executor)
-    return str(os.path.dirname(_value(_attributes(executor["objects"][executor["root"]["key"]]), "job_dir")))
+    return str(os.path.dirname(fiddle.Node.decode(stored_executor).values()["job_dir"]))
 
 
 def _time_in(experiment_id: str) -> float | None:
     """A default id ends in the time of its making, which outlasts a copy of the folder."""
-    match = re.search(r"_(1[0-9]{9})([0-9]{9})?$", experiment_id)
-    return float(match[1]) if match else None
+    time = re.search(r"_(1[0-9]{9})([0-9]{9})?$", experiment_id)
+    return float(time[1]) if time else None
 
 
-def _task(index: int, objects: Json, root: Json) -> Task:
-    job = _attributes(objects[root["key"]])
-    executor = objects[job["executor"]["key"]] if "key" in job.get("executor", {}) else {}
-    settings = _attributes(executor)
-    metadata = json.dumps(objects.get(executor.get("metadata", {}).get("key"), {}))
-    handle = _value(job, "handle") or ""
-    tracked = any(f'"{name}"' in metadata for name in _EXECUTORS) and not handle.endswith("_direct_run")
-    return Task(
-        index, _value(job, "id"), handle, tracked, _value(settings, "cluster_name"), _value(settings, "namespace")
-    )
-
-
-def _attributes(node: Json) -> Json:
-    return {key.removeprefix("Attr(name='").removesuffix("')"): value for key, value in node.get("items", [])}
-
-
-def _value(attributes: Json, name: str) -> Any:
-    return attributes.get(name, {}).get("value")
+def _task(index: int, job: fiddle.Node) -> Task:
+    values = job.values()
+    executor = job.child("executor")
+    handle = values.get("handle") or ""
+    kinds = [kind for kind in registry.KINDS if kind.executor and executor.is_a(kind.executor)]
+    is_tracked = kinds and not handle.endswith("_direct_run")
+    return Task(index, values["id"], handle, kinds[0] if is_tracked else None, executor.values())

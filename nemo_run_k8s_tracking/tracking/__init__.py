@@ -1,1 +1,1 @@
-"""Asking one job's sources in order, and keeping its record."""
+"""Asking one job's sources, choosing among their answers, and merging what they have learned. Nothing else does."""

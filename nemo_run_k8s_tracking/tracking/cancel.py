@@ -1,67 +1,96 @@
-"""Stopping a job, and never on a guess."""
+"""Stopping a job: never on a guess, and never with a word of success for a cancel that reached nothing."""
 
 from __future__ import annotations
 
-import functools
 import time
 from dataclasses import replace
 
+from ..kinds.protocols import Canceller
 from ..model import GONE, Gap, JobStatus
-from ..model.errors import CannotAskError, GoneError, NotFoundError, TransientError, WaitTimeoutError
+from ..model.answers import Absence, Found, Obstacle, error_from, is_absent, is_unreachable
+from ..model.errors import CannotAskError, NotFoundError, WaitTimeoutError
 from ..streams import notices, scope
-from . import logs
-from .asking import NoAnswer, ask
+from . import choice
 from .tracker import Tracker
 
 TIMEOUT_SECONDS = 120.0
 
+# A managed job's controller looks for a cancel only now and then.
+_EFFECT_SECONDS = 60.0
+_POLL_SECONDS = 0.5
+
 
 def cancel(tracker: Tracker, wait: bool = False, timeout: float = TIMEOUT_SECONDS) -> JobStatus:
     """Return the state after the cancel. An inferred end does not stop it: the job's processes may still run."""
-    status = tracker.read()
+    status = tracker.require(tracker.read())
     if status.reason == GONE and not status.pods:
         raise NotFoundError("\n  ".join((f"cannot cancel {tracker}. {status.message}", *status.notes)))
-    tracker.subject.refuse_to_guess()
+    if tracker.inquiry.cancel_refusal:
+        raise error_from(tracker.inquiry.cancel_refusal)
     notes: tuple[str, ...] = ()
     if status.confirmed and status.finished:
         notes = ("It had already ended; nothing was cancelled.",)
     else:
-        keep_log = functools.partial(_keep_log, tracker)
-        try:
-            _, end = ask(tracker.subject, tracker.sources.for_state(), lambda source: source.cancel(keep_log))
-        except NoAnswer as silence:
-            raise silence.error(f"cannot cancel {tracker}") from None
-        status = tracker.accept(end) if end else tracker.read()
+        status = _stop(tracker, status)
     if wait:
         notes += _await_survivors(tracker, timeout)
-        status = tracker.read()
-    logs.keep_tail(tracker)
+        status = tracker.require(tracker.read())
+    tracker.keep_log_of_end()
     return replace(status, notes=(*notes, *status.notes))
 
 
-def _keep_log(tracker: Tracker) -> None:
-    try:
-        logs.keep_now(tracker, Gap("the log was stored just before the job was cancelled"))
-    except CannotAskError as error:
-        notices.say(f"cancelling without a copy of the log, which goes with the pods: {error}")
+def _cancellers(tracker: Tracker) -> list[Canceller]:
+    return [source for source in tracker.inquiry.by_authority() if isinstance(source, Canceller)]
+
+
+def _stop(tracker: Tracker, status: JobStatus) -> JobStatus:
+    inquiry = tracker.inquiry
+    if not _cancellers(tracker):
+        raise CannotAskError(f"cannot cancel {tracker}: a {inquiry.kind.name} cannot be cancelled from here")
+    if inquiry.kind.cancel_removes_log:
+        try:
+            tracker.keep_log_now(status, Gap("the log was stored just before the job was cancelled"))
+        except CannotAskError as error:
+            notices.say(f"cancelling without a copy of the log, which goes with the pods: {error}")
+    answer = inquiry.choose(inquiry.ask(_cancellers(tracker), lambda source, query: source.cancel(query)))
+    if not isinstance(answer, Found):
+        raise error_from(answer, f"cannot cancel {tracker}")
+    return tracker.accept(answer.reading) if answer.reading else _await_effect(tracker)
+
+
+def _await_effect(tracker: Tracker) -> JobStatus:
+    """SkyPilot accepts a cancel that it then passes over, so only the job's state shows that one has arrived."""
+    deadline = time.monotonic() + _EFFECT_SECONDS
+    while True:
+        status = tracker.require(tracker.read())
+        if (status.confirmed and status.finished) or status.reason in ("Cancelling", GONE):
+            return status
+        if time.monotonic() >= deadline:
+            raise CannotAskError(
+                f"cannot cancel {tracker}: the cancel was accepted, but after {_EFFECT_SECONDS:.0f} s the job is "
+                f"still {status.state}; check that you may act on it, and in its SkyPilot workspace"
+            )
+        scope.sleep(_POLL_SECONDS)
 
 
 def _await_survivors(tracker: Tracker, timeout: float) -> tuple[str, ...]:
     """Return when nothing of the job runs, or with a note if there is no way to see that."""
+    inquiry = tracker.inquiry
     deadline = time.monotonic() + timeout
     while True:
-        try:
-            _, left = ask(tracker.subject, tracker.sources.for_state(), lambda source: source.survivors())
-        except NoAnswer as silence:
-            if silence.first(GoneError):
-                return ()
-            if not (fault := silence.first(TransientError)) or (
-                tracker.last and tracker.last.finished and not tracker.subject.pin.uid
-            ):
-                return ("Whether its processes are gone could not be seen.", *silence.lines())
-            left = [f"whatever cannot be asked ({fault})"]
+        answers = inquiry.ask(_cancellers(tracker), lambda source, query: source.survivors(query))
+        answer = choice.choose(answers)
+        has_ended_elsewhere = tracker.last and tracker.last.finished and not inquiry.identity.uid
+        if isinstance(answer, Found):
+            left = answer.reading
+        elif is_absent(answer, Absence.GONE):
+            left = []
+        elif is_unreachable(answer, Obstacle.TRANSIENT) and not has_ended_elsewhere:
+            left = [f"whatever cannot be asked ({answer.message})"]
+        else:
+            return ("Whether its processes are gone could not be seen.", *choice.misses(answers))
         if not left:
             return ()
         if time.monotonic() >= deadline:
             raise WaitTimeoutError(f"{tracker} was cancelled, but this remains: {'; '.join(left)}", tracker.last)
-        scope.sleep(0.5)
+        scope.sleep(_POLL_SECONDS)

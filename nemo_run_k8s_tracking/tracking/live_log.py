@@ -1,73 +1,147 @@
-"""A job's log from the best source that has it."""
+"""A job's log from the best place that has it: one of its sources, or a stored copy."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from ..archive.logs import Copy
-from ..model import Chunk, Emit, Gap
-from ..model.errors import CannotAskError, NotFoundError, TransientError, UnauthorizedError
-from ..sources.base import LastResort, LogRequest, Source
+from ..archive.copies import Copy
+from ..archive.jobs import SOURCE as RECORD
+from ..kinds.protocols import Log, LogReader
+from ..kinds.query import LogRequest
+from ..model import Chunk, Emit, Gap, JobStatus
+from ..model.answers import (
+    Absence,
+    Absent,
+    Answer,
+    Found,
+    Miss,
+    Obstacle,
+    Quality,
+    error_from,
+    is_absent,
+    is_unreachable,
+    miss_from,
+)
+from ..model.errors import CannotAskError, NotFoundError, TransientError
 from ..streams import retry, scope
-from .asking import NoAnswer, ask
-from .tracker import Tracker
+from .inquiry import Inquiry
+
+_START_POLL_SECONDS = 2.0
 
 
-class _BrokeOff(Exception):
-    """A log failed after some of it was passed on. Neither a retry nor another source may begin it again."""
+@dataclass(frozen=True)
+class StoredLog:
+    copy: Copy
+    request: LogRequest
+
+    def read(self, emit: Emit) -> None:
+        request = self.request
+        self.copy.replay(emit, tail=request.tail, tail_bytes=request.tail_bytes, rank=request.node)
 
 
-def read_until_over(tracker: Tracker, request: LogRequest, emit: Emit, copy: Copy | None, persistent: bool) -> None:
-    def await_end() -> None:
-        tracker.wait(persistent=persistent)
-        request.over.set()
+class LiveLog:
+    """One reading of a log. A source that scores below `least` is not used, and `copy` is one more to choose from."""
 
-    with scope.Threads() as threads:
-        if request.follow:
-            threads.start(await_end)
-        threads.start(lambda: read_now(tracker, request, emit, copy))
-        threads.wait()
+    def __init__(
+        self, inquiry: Inquiry, request: LogRequest, *, copy: Copy | None = None, least: Quality = Quality.INFERRED
+    ) -> None:
+        self._inquiry = inquiry
+        self._request = request
+        self._copy = copy
+        self._least = least
+        self._has_delivered = False
 
+    def read(self, emit: Emit) -> Quality | None:
+        """Return how good the log was; None if the job has none yet. Raises TrackingError."""
 
-def read_now(tracker: Tracker, request: LogRequest, emit: Emit, fallback: Copy | None = None) -> None:
-    delivered = False
+        def watched(item: Chunk | Gap) -> None:
+            self._has_delivered = self._has_delivered or isinstance(item, Gap) or bool(item.data)
+            emit(item)
 
-    def watched(item: Chunk | Gap) -> None:
-        nonlocal delivered
-        delivered = delivered or isinstance(item, Gap) or bool(item.data)
-        emit(item)
+        def attempt() -> Quality | Miss:
+            is_following = self._request.is_following
+            outcome = self._read_best(watched)
+            if isinstance(outcome, Quality) or is_absent(outcome, Absence.NOT_YET):
+                return outcome
+            may_pass = isinstance(outcome, Absent) or is_unreachable(outcome, Obstacle.LOGIN)
+            if may_pass and is_following:  # The wait beside this thread decides when to give up.
+                raise TransientError(outcome.message)
+            raise error_from(outcome, f"no log of {self._inquiry}")
 
-    def guarded(read: Callable[[], None]) -> None:
+        while True:
+            is_last_look = not self._request.is_following
+            outcome = retry.call(attempt, retry.FOLLOWER if self._request.follow else retry.ONCE)
+            if isinstance(outcome, Quality):
+                return outcome
+            if is_last_look:
+                self._inquiry.once.say(f"the job has no log yet. {outcome.message}")
+                return None
+            self._inquiry.once.say(f"waiting for the job to start. {outcome.message}")
+            scope.sleep(_START_POLL_SECONDS)
+
+    def _read_best(self, emit: Emit) -> Quality | Miss:
+        """A source that fails before its first line gives way to the next."""
+        answers = self._stored_answer()
+        floor = max([self._least, *(answer.quality for answer in answers if isinstance(answer, Found))])
+        unasked = [
+            each for each in self._inquiry.kind.sources if isinstance(each, LogReader) and each.best_log >= floor
+        ]
+        while True:
+            new = self._inquiry.ask(unasked, lambda source, query: source.open_log(query, self._request))
+            del unasked[: len(new)]
+            answers += map(self._if_good_enough, new)
+            chosen = self._inquiry.choose(answers)
+            if not isinstance(chosen, Found):
+                return chosen
+            miss = self._read(chosen.reading, emit)
+            if miss is None:
+                return chosen.quality
+            answers[answers.index(chosen)] = replace(miss, source=chosen.source)
+
+    def _read(self, log: Log, emit: Emit) -> Miss | None:
         try:
-            read()
+            log.read(emit)
         except (CannotAskError, NotFoundError) as error:
-            if not delivered:
-                raise
+            if not self._has_delivered:
+                return miss_from(error)
+            # Some of it has been passed on, so neither a retry nor another source may begin it again.
             if isinstance(error, CannotAskError):
-                raise _BrokeOff(f"the log of {tracker} broke off: {error}") from None
-            emit(Gap(f"the end of the log of {tracker} may be missing: {error}"))
+                raise CannotAskError(f"the log of {self._inquiry} broke off: {error}") from None
+            emit(Gap(f"the end of the log of {self._inquiry} may be missing: {error}"))
+        return None
 
-    def from_source(source: Source) -> None:
-        guarded(lambda: source.logs(request, watched))
+    def _stored_answer(self) -> list[Answer[Log]]:
+        if self._copy is None or self._request.is_following:
+            return []
+        quality = Quality.STORED if self._copy.is_complete else Quality.INCOMPLETE
+        return [Found(StoredLog(self._copy, self._request), quality, source=RECORD)]
 
-    def attempt() -> None:
-        waiting = request.follow and not request.over.is_set()
-        sources = tracker.sources.for_logs()
-        try:
-            # The server's log is no better than a complete copy.
-            ask(tracker.subject, sources[:1] if fallback and fallback.is_complete else sources, from_source)
-        except NoAnswer as silence:
-            poorer, error = silence.first(LastResort), silence.error(f"no log of {tracker}")
-            if fallback and not waiting:
-                fallback.replay(emit, request.tail, request.node)
-            elif poorer and not (request.quiet and tracker.recorded_end()):  # It must not be stored as the job's log.
-                guarded(poorer.answer)
-            elif waiting and (isinstance(error, NotFoundError) or silence.first(UnauthorizedError) is not None):
-                raise TransientError(str(error)) from None  # The wait beside this thread decides when to give up.
-            else:
-                raise error from None
+    def _if_good_enough(self, answer: Answer[Log]) -> Answer[Log]:
+        if isinstance(answer, Found) and answer.quality < self._least:
+            return Absent("the job's own log cannot be read", source=answer.source)
+        return answer
 
-    try:
-        retry.call(attempt, retry.FOLLOWER if request.follow else retry.ONCE)
-    except _BrokeOff as error:
-        raise CannotAskError(str(error)) from None
+
+def is_final(copy: Copy, status: JobStatus) -> bool:
+    """While all of a copy's pods run, their files may hold more: a job's processes can write after its end."""
+    running = {pod.name for pod in status.pods if pod.phase == "Running"}
+    copied = {part.origin.pod for part in copy.parts if part.origin.pod}
+    return copy.is_complete and not (running and running >= copied)
+
+
+def continuing(mirror: Copy, request: LogRequest, emit: Emit) -> tuple[LogRequest, Emit]:
+    """Return the request for what the nodes' files hold beyond the mirror, and where to emit that."""
+
+    def count_lines(rank: int) -> int:
+        own = [each for each in mirror.parts if each.origin.uid and each.origin.rank == rank]
+        return sum(block.count(b"\n") for part in own for block in part.blocks())
+
+    stored = {(part.origin.uid, part.origin.file) for part in mirror.parts}
+
+    def only_growth(item: Chunk | Gap) -> None:
+        """Whatever becomes of the files after all of them was stored is no loss."""
+        if isinstance(item, Chunk) and (item.origin.uid, item.origin.file) in stored:
+            emit(item)
+
+    request = replace(request, tail=None, tail_bytes=None, resume=mirror.bookmarks(), count_resumed_lines=count_lines)
+    return request, only_growth if mirror.is_complete else emit

@@ -109,6 +109,7 @@ class SkyCluster:
         place = {"resources": f"{len(self.nodes)}x[CPU:0.3]", "log_dir": f"~/{self._folders[job_id]}"}
         self.sql("INSERT INTO jobs (job_name, status, pid) VALUES (?, 'INIT', 0)", name)
         self.set(status, job_id, **(times | place | columns))
+        self.file(job_id=job_id, name="run.log").touch()
         return job_id
 
     def set(self, status: str, job_id: int = 1, **columns: object) -> None:

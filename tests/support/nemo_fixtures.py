@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from nemo_run_k8s_tracking.nemo import apps
+from nemo_run_k8s_tracking.nemo import apps, launches
 
 from . import experiment as launcher
 from .background import our_threads
@@ -39,7 +39,7 @@ def launch(nemo, home, monkeypatch):
     def launch(*tasks, pinned=True, title="exp", **options):
         with monkeypatch.context() as patch:
             if not pinned:
-                patch.setattr(apps, "pin_at_launch", lambda *_: None)
+                patch.setattr(launches, "pin", lambda *_: None)
             launcher.launch(title, "train", tasks or ["train"], patch.setattr, skip_status_at_exit=True, **options)
         for thread in our_threads():
             thread.join()

@@ -14,7 +14,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   {{- end }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   {{- if $full }}
@@ -22,8 +22,8 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   {{- end }}
   {{- if .Values.kubeflow }}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list{{ if $full }}, delete{{ end }}]}
-  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list{{ if $full }}, delete{{ end }}]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch{{ if $full }}, delete{{ end }}]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch{{ if $full }}, delete{{ end }}]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,190 @@
+"""Reading the copies of a job's log.
+
+A copy is a folder of parts, one for each stream. The nodes' own files go to the *mirror*, the one copy that all
+writers share: each byte is written at its offset, so writers cannot disagree, and a part's size is where to resume.
+Any other log goes to a copy of the writer's own. `copy.json` is written last, and says what the copy is worth.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..model import Bookmark, Chunk, Emit, Gap, Json, Origin, checked
+from . import files
+from .parts import Part
+
+MIRROR = "files"
+TAIL_BYTES = 1 << 20
+
+STOPS_SHORT = Gap("the record's log stops where it was last saved, which may be before the job's end")
+_ONLY_A_TAIL = Gap("the record holds only the last 1 MiB of this log; `nemo-k8s save` keeps all of one")
+
+
+class Extent(str, enum.Enum):
+    """How much of the log was read, from worst to best. Its gaps say what the reading could not get."""
+
+    PARTIAL = "partial"
+    TAIL = "tail"
+    WHOLE = "whole"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `copy.json` says. `sizes` has each part's size at that time."""
+
+    extent: Extent = Extent.PARTIAL
+    gaps: tuple[Gap, ...] = ()
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, document: Json) -> Summary:
+        gaps = tuple(checked(Gap, gap) for gap in document.get("gaps", []))
+        sizes = {name: int(size) for name, size in document.get("sizes", {}).items()}
+        return cls(Extent(document["extent"]), gaps, sizes)
+
+    def to_json(self) -> Json:
+        return {"extent": self.extent.value, "gaps": [vars(gap) for gap in self.gaps], "sizes": self.sizes}
+
+
+@dataclass(frozen=True)
+class Copy:
+    folder: Path
+    extent: Extent
+    gaps: tuple[Gap, ...]
+    parts: tuple[Part, ...]  # node by node, each in the order written
+
+    @classmethod
+    def load(cls, folder: Path) -> Copy:
+        """Raises OSError."""
+        try:
+            summary = files.read(folder / "copy.json", Summary.parse) or Summary()
+        except files.DamagedError as error:
+            files.warn(str(error))
+            summary = Summary()
+        parts = _in_order([Part.load(file) for file in folder.glob("*.log")])
+        # A loss is noted in the part that follows it, so that it outlasts a writer that is killed.
+        losses = [part.origin.loss for part in parts if part.origin.after_loss]
+        gaps = dict.fromkeys([*losses, *summary.gaps, *_shrunk(folder, parts, summary)])
+        return cls(folder, summary.extent, tuple(gaps), parts)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.extent is Extent.WHOLE and not self.gaps
+
+    @property
+    def is_mirror(self) -> bool:
+        return self.folder.name == MIRROR
+
+    @property
+    def worth(self) -> tuple[int, bool, int]:
+        return list(Extent).index(self.extent), not self.gaps, self._sizes().total()
+
+    def covers(self, other: Copy) -> bool:
+        """Whether it holds at least as much of every node."""
+        return self._sizes() >= other._sizes()
+
+    def bookmarks(self) -> tuple[Bookmark, ...]:
+        """Return how far each of the pods' files has been stored."""
+        return tuple(part.bookmark() for part in self.parts if part.origin.uid)
+
+    def replay(
+        self, emit: Emit, *, tail: int | None = None, tail_bytes: int | None = None, rank: int | None = None
+    ) -> None:
+        """Emit the log and its gaps. The tails count for each node."""
+        nodes = [parts for parts in self._by_node() if rank is None or _has_rank(parts, rank)]
+        starts = [_starts(parts, tail, tail_bytes) for parts in nodes]
+        if self.extent is Extent.TAIL and any(not any(each) for each in starts):
+            emit(_ONLY_A_TAIL)
+        for parts, offsets in zip(nodes, starts, strict=True):
+            for part, offset in zip(parts, offsets, strict=True):
+                origin = part.origin if rank is None else replace(part.origin, node=None)
+                for data in part.blocks(offset):
+                    emit(Chunk(origin, data))
+        for gap in self.gaps:
+            emit(gap)
+        if self.extent is Extent.PARTIAL:
+            emit(STOPS_SHORT)
+
+    def _by_node(self) -> list[list[Part]]:
+        nodes = defaultdict(list)
+        for part in self.parts:
+            nodes[part.origin.node].append(part)
+        return list(nodes.values())
+
+    def _sizes(self) -> Counter[str | None]:
+        sizes: Counter[str | None] = Counter()
+        for part in self.parts:
+            sizes[part.origin.node] += part.size
+        return sizes
+
+
+def best(logs: Path) -> Copy | None:
+    """Return the most complete copy in a job's `logs` folder. Raises OSError."""
+    ranked = []
+    for folder in logs.glob("*/"):
+        with contextlib.suppress(FileNotFoundError):  # Another process has just replaced it with a better one.
+            copy = Copy.load(folder)
+            if copy.parts or copy.extent is not Extent.PARTIAL:
+                ranked.append((copy.worth, copy))
+    if not ranked:
+        return None
+    first, *others = (copy for _, copy in sorted(ranked, key=lambda each: each[0], reverse=True))
+    for other in others:
+        first = _with_nodes_of(first, other)
+    return first
+
+
+def from_an_earlier_save(origin: Origin) -> Gap:
+    return Gap(f"the lines of {origin.pod} are from an earlier save, and may stop short")
+
+
+def _with_nodes_of(copy: Copy, other: Copy) -> Copy:
+    """A node whose pod went early may be in an earlier copy only."""
+    known = {None, *(part.origin.node for part in copy.parts)}
+    extra = [part for part in other.parts if part.origin.pod and part.origin.node not in known]
+    if not extra:
+        return copy
+    return replace(copy, parts=(*copy.parts, *extra), gaps=(*copy.gaps, from_an_earlier_save(extra[0].origin)))
+
+
+def _in_order(parts: Sequence[Part]) -> tuple[Part, ...]:
+    ranks = {part.origin.node: part.origin.rank for part in parts if part.origin.rank is not None}
+    orders_are_known = all(part.order is not None for part in parts)
+
+    def place(part: Part) -> tuple[int, str, int, bool]:
+        node = part.origin.node
+        order = part.order if orders_are_known else part.file.stat().st_mtime_ns
+        return ranks.get(node, len(parts)), node or "", order or 0, not part.file.name.count("setup")
+
+    return tuple(sorted(parts, key=place))
+
+
+def _shrunk(folder: Path, parts: Sequence[Part], summary: Summary) -> list[Gap]:
+    sizes = {part.file.name: part.size for part in parts}
+    names = [name for name, size in summary.sizes.items() if sizes.get(name, 0) < size]
+    return [Gap(f"{folder / name} has lost bytes since it was saved") for name in names]
+
+
+def _has_rank(parts: Sequence[Part], rank: int) -> bool:
+    is_the_only_node = parts[0].origin.node is None
+    return any(part.origin.rank == rank for part in parts) or (is_the_only_node and rank == 0)
+
+
+def _starts(parts: Sequence[Part], lines: int | None, room: int | None) -> list[int]:
+    """Return where each of a node's parts is read from, for the last so many lines and bytes of them all."""
+    starts = []
+    for part in reversed(parts):
+        start = 0
+        if room is not None:
+            start = max(0, part.size - room)
+            room -= part.size - start
+        if lines is not None:
+            start, found = part.last_lines(lines, not_before=start)
+            lines -= found
+        starts.append(start)
+    return starts[::-1]

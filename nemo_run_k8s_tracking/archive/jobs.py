@@ -1,0 +1,144 @@
+"""A folder for each job, with its pin, its state and the copies of its log."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..identity import Match, SeenRecord, match
+from ..model import Identity, JobStatus, Json, State, checked
+from . import files
+from .files import best_effort
+
+SOURCE = "record"
+
+
+@dataclass(frozen=True)
+class StoredJob:
+    """Its readers warn of a bad file and return None; its writers raise OSError."""
+
+    folder: Path
+
+    @classmethod
+    def new(cls, identity: Identity) -> StoredJob:
+        """Return where the job would be stored. Nothing is written yet."""
+        moment = identity.submitted_at or identity.launched_before or 0
+        title = f"{identity.job_id or 0}-{int(moment)}"
+        name = files.safe_name(title, [moment, identity.uid, identity.app_id])
+        return cls(_folder_of(identity) / name)
+
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self.folder / "pin.json")
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether the job has been seen to be gone after its end, so that no source has more to tell."""
+        return os.path.exists(self.folder / "gone.json")
+
+    def identity(self) -> Identity | None:
+        with best_effort():
+            return files.read(self.folder / "pin.json", lambda document: checked(Identity, document))
+        return None
+
+    def end(self) -> JobStatus | None:
+        """Return the confirmed end, whose state is final."""
+        return self._status("end.json")
+
+    def last_seen(self) -> JobStatus | None:
+        """Return the latest reading that was not a confirmed end."""
+        return self._status("last.json")
+
+    def save_identity(self, identity: Identity) -> None:
+        """Add to the stored pin what it lacks."""
+        file = self.folder / "pin.json"
+        stored: Json = files.read(file, dict) or {}
+        settled = {key: value for key, value in stored.items() if value is not None}
+        merged = {**vars(identity), **settled}
+        if merged != stored:
+            files.write(file, merged)
+
+    def save_status(self, status: JobStatus) -> None:
+        is_end = status.confirmed and status.state.is_terminal
+        file = self.folder / ("end.json" if is_end else "last.json")
+        stored = files.read(file, _parse_status)
+        # Pods and notes describe a moment, not the job.
+        lasting = replace(status, pods=(), notes=(), idle_gpus=0, source=SOURCE)
+        if is_end and stored:
+            lasting = _completed(stored, lasting)
+        if lasting != stored:
+            files.write(file, lasting.to_json())
+
+    def mark_gone(self) -> None:
+        files.write(self.folder / "gone.json", {})
+
+    def _status(self, name: str) -> JobStatus | None:
+        with best_effort():
+            return files.read(self.folder / name, _parse_status)
+        return None
+
+
+@dataclass(frozen=True)
+class Entry:
+    job: StoredJob
+    identity: Identity
+
+
+def find(identity: Identity) -> Entry | None:
+    """Return the very job, if it is stored."""
+    for entry in named(identity):
+        if entry.identity.job_id != identity.job_id:
+            continue
+        status = entry.job.end() or entry.job.last_seen()
+        seen = SeenRecord(identity=entry.identity, name=status.name if status else None)
+        if match(identity, seen) is Match.SAME:
+            return entry
+    return None
+
+
+def named(identity: Identity) -> list[Entry]:
+    """Return the jobs of that kind and name, the newest first."""
+    return _entries(_folder_of(identity), "*")
+
+
+def everything() -> list[Entry]:
+    """Return all jobs, the newest first."""
+    return _entries(files.home() / "jobs", "*/*")
+
+
+def _entries(root: Path, pattern: str) -> list[Entry]:
+    entries = []
+    with best_effort():
+        for job in map(StoredJob, root.glob(pattern)):
+            if job.exists and (identity := job.identity()):
+                entries.append(Entry(job, identity))
+    return sorted(entries, key=_age, reverse=True)
+
+
+def _age(entry: Entry) -> float:
+    return entry.identity.submitted_at or entry.identity.launched_before or 0
+
+
+def _folder_of(identity: Identity) -> Path:
+    return files.home() / "jobs" / files.safe_name(identity.cluster, identity.kind)
+
+
+def _parse_status(document: Json) -> JobStatus:
+    plain = {key: value for key, value in document.items() if key not in ("pods", "notes")}
+    return checked(JobStatus, {**plain, "state": State(document["state"])})
+
+
+def _completed(end: JobStatus, later: JobStatus) -> JobStatus:
+    """An end gains what a later reading of it adds: one source may know more than the one that saw it first."""
+    if later.state is not end.state:
+        return end
+    gained = {name: value for name, value in vars(later).items() if getattr(end, name) is None}
+    names_a_cause = end.reason == "NonZeroExit" and later.reason != end.reason
+    if gained.get("exit_code") is not None or names_a_cause:
+        gained |= {"reason": later.reason, "message": later.message}
+    return replace(end, **gained)

@@ -1,0 +1,42 @@
+"""The commands, one to a module. Each resolves its arguments, checks them, and then acts."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from . import cancel, doctor, logs, ls, pod_logs, save, status, wait
+
+app = typer.Typer(
+    help="True state, whole logs and cancel for SkyPilot and Kubeflow jobs on Kubernetes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(ls.ls)
+app.command()(status.status)
+app.command()(logs.logs)
+app.command()(wait.wait)
+app.command()(cancel.cancel)
+app.command()(save.save)
+app.command("pod-logs")(pod_logs.pod_logs)
+app.command()(doctor.doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("nemo-run-k8s-tracking"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass

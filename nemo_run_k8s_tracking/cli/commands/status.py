@@ -1,0 +1,39 @@
+"""`nemo-k8s status`."""
+
+import contextlib
+
+from ... import targets
+from ...kinds.query import Access
+from ...model import State
+from ...model.errors import TrackingError
+from ...streams.channel import LogStream
+from ...tracking import logs as job_logs
+from .. import output
+from ..options import Context, Format, JobId, Kubeconfig, Namespace, Output, Target, Task
+
+_LAST_LINES = 10
+
+
+def status(
+    target: Target,
+    job: JobId = None,
+    task: Task = None,
+    format: Output = Format.text,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Show a job's state, the reason for it, and its pods."""
+    tracker = targets.find(target, job, task, Access(namespace, context, kubeconfig))
+    reading = tracker.last
+    assert reading
+    if format is Format.json:
+        output.write_json(reading.to_json())
+    else:
+        from .. import screens
+
+        screens.status(reading)
+        if reading.state is State.FAILED:
+            with contextlib.suppress(TrackingError):  # `logs` says why there is no log.
+                screens.last_lines(LogStream(lambda emit: job_logs.excerpt(tracker, _LAST_LINES, emit)))
+    tracker.keep_log_of_end()

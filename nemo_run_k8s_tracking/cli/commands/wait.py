@@ -1,0 +1,33 @@
+"""`nemo-k8s wait`."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from ... import targets
+from ...api import jobs
+from ...kinds.query import Access
+from ...model import times
+from .. import exit_codes, output
+from ..options import Context, JobId, Kubeconfig, Namespace, Target, Task
+
+
+def wait(
+    target: Target,
+    job: JobId = None,
+    task: Task = None,
+    timeout: Annotated[str | None, Option(metavar="D", help="Give up after this long, such as 90s or 2h.")] = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Block until a job ends. The exit code tells how."""
+    from .. import screens
+
+    seconds = None if timeout is None else times.parse_duration(timeout, "--timeout")
+    tracker = targets.find(target, job, task, Access(namespace, context, kubeconfig))
+    with screens.live_state() as show:
+        end = jobs.wait(tracker, seconds, show)
+    output.say_end(str(tracker), end)
+    raise typer.Exit(exit_codes.for_end(end))

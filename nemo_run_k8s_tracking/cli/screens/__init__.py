@@ -1,0 +1,8 @@
+"""What people see. Rich takes a while to import, so a command imports this only when it has a screen to show."""
+
+from .doctor import check
+from .jobs import listing
+from .live import live_state, progress_bar
+from .status import last_lines, status
+
+__all__ = ["check", "last_lines", "listing", "live_state", "progress_bar", "status"]

@@ -1,0 +1,32 @@
+"""A job's log that is made of its containers' logs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..kube.api import Api
+from ..kube.logs.options import LogOptions
+from ..kube.logs.selection import Selection
+from ..kube.logs.session import Session
+from ..model import Emit, Json
+from .query import LogRequest
+
+
+@dataclass(frozen=True)
+class ContainerLogs:
+    api: Api
+    pods: Selection
+    container: str  # the one that does the job's work
+    request: LogRequest
+    node_of: Callable[[Json], str | None]
+
+    def read(self, emit: Emit) -> None:
+        options = LogOptions(
+            usual_container=self.container,
+            follow=self.request.is_following,
+            tail=self.request.tail,
+            tail_bytes=self.request.tail_bytes,
+            every_run=True,
+        )
+        Session(self.api, self.pods, options, emit, node_of=self.node_of, over=self.request.over).run()

@@ -1,0 +1,58 @@
+"""Kubeflow's PyTorchJobs (Training Operator 1) and TrainJobs (Trainer 2)."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...kube.api import Api
+from ...model import Identity, Json
+from ..protocols import APP_ID_SEPARATOR, Kind, Permission
+from .operators import TRAINER, TRAINING_OPERATOR, Operator
+from .source import Resources, is_installed
+
+
+class KubeflowKind(Kind):
+    cancel_removes_log = True
+
+    def __init__(self, operator: Operator) -> None:
+        self.name = operator.kind
+        self.sources = [Resources(operator)]
+        self._operator = operator
+
+    def title(self, cluster: str, job_id: int | None) -> str:
+        return cluster
+
+    def with_executor(self, identity: Identity, settings: Json) -> Identity:
+        return replace(identity, namespace=settings.get("namespace"))
+
+    def permissions(self, api: Api) -> list[Permission]:
+        if not is_installed(api, self._operator):
+            return []
+        verbs = ("get", "list", "watch", "delete")
+        return [Permission(verbs, self._operator.plural, "they cannot be fully tracked", self._operator.group)]
+
+
+class TrainJobKind(KubeflowKind):
+    executor = "KubeflowExecutor"
+    scheduler = "kubeflow"
+    launch_registry = ".kubeflow_jobs.json"
+
+    def parse_app_id(self, app_id: str) -> list[Identity]:
+        """`EXPERIMENT___TASK___RESOURCE`."""
+        *parts, resource = app_id.split(APP_ID_SEPARATOR)
+        if not resource or resource.strip("[]").isdecimal():
+            return []
+        return [
+            Identity(
+                kind=self.name,
+                cluster=resource,
+                experiment=APP_ID_SEPARATOR.join(parts[:cut]),
+                task=APP_ID_SEPARATOR.join(parts[cut:]),
+                app_id=app_id,
+            )
+            for cut in range(len(parts) - 1, 0, -1)
+        ]
+
+
+PYTORCHJOB = KubeflowKind(TRAINING_OPERATOR)
+TRAINJOB = TrainJobKind(TRAINER)

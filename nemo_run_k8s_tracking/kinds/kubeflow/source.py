@@ -1,0 +1,172 @@
+"""The source that asks a Kubeflow job's resource and its pods."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from ...identity import RESOURCE_SLACK, Match, SeenJob, match
+from ...kube import events, pods, watch
+from ...kube.api import Api, path
+from ...kube.logs.selection import Labelled
+from ...model import Identity, JobStatus, Json, State
+from ...model.answers import Absent, Answer, Facts, Found, Quality, Refused
+from ...model.errors import ForbiddenError, NotFoundError, RejectedError
+from ...streams import retry
+from ..container_log import ContainerLogs
+from ..protocols import KUBERNETES, Log, answering
+from ..query import ListQuery, LogRequest, Query
+from .operators import Operator, is_member, rank_of
+from .state import status_of
+
+
+def is_installed(api: Api, operator: Operator) -> bool:
+    """Discovery is open to every account; listing an absent kind would say 403 to most."""
+    try:
+        resources = api.get(f"/apis/{operator.api_version}")["resources"]
+    except NotFoundError:
+        return False
+    return any(each["name"] == operator.plural for each in resources)
+
+
+class _Members(Labelled):
+    """A job's pods, or the one of that rank."""
+
+    def __init__(self, api: Api, operator: Operator, job: Identity, rank: int | None = None) -> None:
+        super().__init__(api, job.namespace or "", f"{operator.label}={job.cluster}")
+        self._job = job
+        self._rank = rank
+
+    def pods(self, budget: retry.Budget) -> Sequence[Json]:
+        members = [pod for pod in super().pods(budget) if is_member(self._job, pod)]
+        if self._rank is None:
+            return members
+        return [pod for pod in members if rank_of(pod) == str(self._rank)]
+
+
+class Resources:
+    name = KUBERNETES
+    poll_seconds = 10.0
+    best_log = Quality.EXACT
+
+    def __init__(self, operator: Operator) -> None:
+        self._operator = operator
+
+    @answering
+    def read_state(self, query: Query) -> Answer[JobStatus]:
+        found = self._resource(query)
+        if not isinstance(found, Found):
+            return found
+        members = self._members(query, found.reading).pods(query.budget)
+        status = status_of(self._operator, found.reading, members)
+        return found.giving(events.explained(query.api, status, members, self._operator.container_of))
+
+    def watch(self, query: Query, min_interval: Callable[[], float]) -> Iterator[Answer[JobStatus]]:
+        name = query.identity.cluster
+
+        def concerns(metadata: Json) -> bool:
+            return name in (metadata.get("name"), (metadata.get("labels") or {}).get(self._operator.label))
+
+        collections = [self._operator.path(query.namespace), path("pods", query.namespace)]
+        with watch.subscribe(query.api, collections, concerns, min_interval) as changes:
+            while True:
+                yield self.read_state(query)
+                changes.wait()
+
+    @answering
+    def open_log(self, query: Query, request: LogRequest) -> Answer[Log]:
+        found = self._resource(query)
+        if not isinstance(found, Found):
+            return found
+        resource = found.reading
+        has_fixed_ranks = self._operator.gives_ranks and "elasticPolicy" not in resource.get("spec", {})
+        if request.node is not None and not has_fixed_ranks:
+            return Refused("this job's ranks are settled at run time, not by its pods; use `nemo-k8s pod-logs POD`")
+        members = self._members(query, resource, request.node)
+        if not members.pods(retry.PLAIN) and not request.is_following:
+            return Absent("it has no pods" if request.node is None else f"it has no pod with RANK={request.node}")
+
+        def node_of(pod: Json) -> str | None:
+            return pods.name(pod).removeprefix(f"{pods.name(resource)}-") if request.node is None else None
+
+        return found.giving(ContainerLogs(query.api, members, self._operator.container, request, node_of))
+
+    @answering
+    def cancel(self, query: Query) -> Answer[JobStatus | None]:
+        """Deleting is Kubeflow's only cancel. In the foreground, so that the resource outlives its pods."""
+        before = self.read_state(query)
+        if not isinstance(before, Found) or before.reading.finished:
+            return before
+        job = query.identity
+        options = {"propagationPolicy": "Foreground", "preconditions": {"uid": job.uid}}
+        try:
+            query.api.call("DELETE", self._operator.path(job.namespace, job.cluster), options)
+        except NotFoundError:
+            pass  # An earlier try went through.
+        except RejectedError as error:
+            return query.absent(f"it was replaced by another job of that name ({error})")
+        end = replace(
+            before.reading,
+            state=State.CANCELLED,
+            confirmed=True,
+            reason="Cancelled",
+            message="The job was cancelled.",
+            ended_at=time.time(),
+        )
+        return before.giving(end)
+
+    @answering
+    def survivors(self, query: Query) -> Answer[Sequence[str]]:
+        job = query.identity
+        found = self._resource(query)
+        members = _Members(query.api, self._operator, job).pods(retry.PLAIN)
+        left = []
+        if isinstance(found, Found) and pods.terminating(found.reading):
+            left.append(f"{job.kind}/{job.cluster}")
+        elif isinstance(found, Found):  # It ended by itself, and stays with the pods that have ended.
+            members = [pod for pod in members if not pods.has_ended(pod)]
+        return Found(left + [f"pod/{pods.name(pod)}" for pod in members])
+
+    @answering
+    def list_jobs(self, query: ListQuery) -> Answer[Sequence[Found[JobStatus]]]:
+        api = query.api
+        operator = self._operator
+        try:
+            resources = list(api.items(operator.path(query.namespace))) if is_installed(api, operator) else []
+        except ForbiddenError:
+            remark = f"{operator.plural} are left out; ask for list on {operator.plural}.{operator.group}"
+            return Found([], remarks=(remark,))
+        if not resources:
+            return Found([])
+        labelled = defaultdict(list)
+        for pod in api.items(path("pods", query.namespace), labelSelector=operator.label):
+            labelled[pod["metadata"]["namespace"], pods.labels_of(pod)[operator.label]].append(pod)
+        jobs = []
+        for resource in resources:
+            job = operator.identity_of(resource)
+            members = [pod for pod in labelled[job.namespace, job.cluster] if is_member(job, pod)]
+            jobs.append(Found(status_of(operator, resource, members)))
+        return Found(jobs)
+
+    def _members(self, query: Query, resource: Json, rank: int | None = None) -> _Members:
+        return _Members(query.api, self._operator, self._operator.identity_of(resource), rank)
+
+    def _resource(self, query: Query) -> Found[Json] | Absent:
+        known = query.identity
+        what = f"{known.kind} {known.cluster!r} in namespace {query.namespace!r} of {query.api}"
+        try:
+            resource = query.api.get(self._operator.path(query.namespace, known.cluster), query.budget)
+        except NotFoundError:
+            return query.absent(f"no {what}")
+        seen = SeenJob(
+            uid=pods.uid(resource),
+            submitted_at=pods.created(resource),
+            clock_ahead=query.api.clock_ahead,
+            slack=RESOURCE_SLACK,
+        )
+        if match(known, seen) is Match.OTHER:
+            return query.absent(f"the {what} is another launch under the same name")
+        identity = query.seen_in(query.namespace).filled_from(self._operator.identity_of(resource))
+        return Found(resource, facts=Facts(identity, verified=True))

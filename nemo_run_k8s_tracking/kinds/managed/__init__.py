@@ -1,0 +1,49 @@
+"""SkyPilot's managed jobs. The server runs their controller, so it is the authority; the pods are one attempt."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from ...model import Identity, Json
+from ..protocols import APP_ID_SEPARATOR, Kind
+from ..skypilot import context_of
+from .pods import ManagedPods
+from .server import ManagedServer
+from .state import KIND, identity_of
+
+# Stock NeMo Run writes the id as the list `[1]`.
+_JOB_ID = re.compile(r"\[?([0-9]{1,18})\]?")
+
+
+class ManagedKind(Kind):
+    name = KIND
+    sources = (ManagedPods(), ManagedServer())
+    executor = "SkypilotJobsExecutor"
+    scheduler = "skypilot_jobs"
+    restarts_are_called = "Recoveries"
+
+    @property
+    def syntax(self) -> str:
+        return f"{KIND}/ID"
+
+    def parse_target(self, target: str) -> Identity | None:
+        job_id = _JOB_ID.fullmatch(self.name_in(target) or "")
+        return identity_of(int(job_id[1])) if job_id else None
+
+    def parse_app_id(self, app_id: str) -> list[Identity]:
+        """`CONTROLLER___TASK___JOB`. Neither name can hold the separator."""
+        parts = app_id.split(APP_ID_SEPARATOR)
+        job_id = _JOB_ID.fullmatch(parts[-1])
+        if len(parts) != 3 or not job_id:
+            return []
+        return [replace(identity_of(int(job_id[1])), task=parts[1], app_id=app_id)]
+
+    def with_executor(self, identity: Identity, settings: Json) -> Identity:
+        return replace(identity, launch_context=context_of(settings))
+
+    def is_on_kubernetes(self, identity: Identity) -> bool:
+        return False
+
+    def target(self, cluster: str, job_id: int | None) -> str:
+        return f"{KIND}/{job_id}"

@@ -1,0 +1,159 @@
+"""What a kind of job provides, and what its sources can do.
+
+A source is an object with no state. It takes a frozen query and returns an answer, within a deadline. It has the
+methods of whichever protocols below it can serve, and `tracking/` asks it for nothing else.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ParamSpec, Protocol, TypeVar, runtime_checkable
+
+from ..kube.api import Api, valid_name
+from ..model import Emit, Identity, JobStatus, Json
+from ..model.answers import Answer, Found, Miss, Quality, miss_from
+from ..model.errors import TrackingError
+from .query import ListQuery, LogRequest, Query
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+KUBERNETES = "kubernetes"
+SERVER = "server"
+# What NeMo Run puts between the parts of an app id. The parts can hold it too.
+APP_ID_SEPARATOR = "___"
+
+
+class Source(Protocol):
+    name: str  # as in `JobStatus.source`
+
+
+@runtime_checkable
+class StateReader(Source, Protocol):
+    poll_seconds: float  # The longest pause between two readings of a wait.
+
+    def read_state(self, query: Query) -> Answer[JobStatus]: ...
+
+
+class Log(Protocol):
+    def read(self, emit: Emit) -> None:
+        """Emit the log. Raises TrackingError if it breaks off."""
+
+
+@runtime_checkable
+class LogReader(Source, Protocol):
+    best_log: Quality  # It is not asked while a copy that good is at hand.
+
+    def open_log(self, query: Query, request: LogRequest) -> Answer[Log]:
+        """Find the log, and say how good it is. None of it is read yet."""
+
+
+@runtime_checkable
+class Canceller(Source, Protocol):
+    def cancel(self, query: Query) -> Answer[JobStatus | None]:
+        """Stop the job. A source whose cancel destroys the evidence returns the end."""
+
+    def survivors(self, query: Query) -> Answer[Sequence[str]]:
+        """Name what is still running of a job that was cancelled."""
+
+
+@runtime_checkable
+class Watcher(Source, Protocol):
+    def watch(self, query: Query, min_interval: Callable[[], float]) -> Iterator[Answer[JobStatus]]:
+        """Yield readings as the job changes, for as long as that is cheaper than polling.
+
+        While nothing changes, it asks again no sooner than after `min_interval()` seconds.
+        """
+
+
+@runtime_checkable
+class Lister(Source, Protocol):
+    def list_jobs(self, query: ListQuery) -> Answer[Sequence[Found[JobStatus]]]: ...
+
+
+@dataclass(frozen=True)
+class Permission:
+    """Something that an account needs, and what happens `without` it."""
+
+    verbs: tuple[str, ...]
+    resource: str
+    without: str
+    group: str = ""
+    vital: bool = False
+
+
+class Kind:
+    """The defaults suit a resource that users call `KIND/NAME`. A new kind sets `name` and `sources`."""
+
+    name: str
+    sources: Sequence[Source]  # The one with the best log first.
+
+    executor: str | None = None  # NeMo Run's class that launches such jobs,
+    scheduler: str | None = None  # its torchx scheduler,
+    launch_registry: str | None = None  # and its list of launches, if we do not pin them ourselves.
+
+    has_job_ids = False  # Whether a target holds several jobs, among which `--job` picks.
+    cancel_removes_log = False
+    restarts_are_called = "Restarts"
+
+    @property
+    def syntax(self) -> str:
+        return f"{self.name}/NAME"
+
+    def parse_target(self, target: str) -> Identity | None:
+        """Return the job that the text means, if it is written in this kind's syntax."""
+        name = self.name_in(target)
+        return Identity(kind=self.name, cluster=valid_name(name, "name")) if name else None
+
+    def name_in(self, target: str) -> str | None:
+        """Return the NAME of `KIND/NAME`, also as kubectl writes it: `trainjobs.trainer.kubeflow.org/NAME`."""
+        kind, _, name = target.partition("/")
+        is_ours = kind.lower().partition(".")[0] in (self.name, f"{self.name}s")
+        return name if is_ours and name else None
+
+    def parse_app_id(self, app_id: str) -> list[Identity]:
+        """Return each job that NeMo Run could have given that id, the likeliest first."""
+        return []
+
+    def with_executor(self, identity: Identity, settings: Json) -> Identity:
+        """Add where the executor, which has those settings, sent the job."""
+        return identity
+
+    def is_on_kubernetes(self, identity: Identity) -> bool:
+        """Whether its first source has the last word on its state. If not, the sources are asked in reverse."""
+        return True
+
+    def is_in_use(self, query: Query) -> bool:
+        """Whether something has that name now. It is a quick look, for a target with several readings."""
+        return False
+
+    def target(self, cluster: str, job_id: int | None) -> str:
+        """Return what to type to ask about the job, but for `--job`."""
+        return f"{self.name}/{cluster}"
+
+    def exact_target(self, identity: Identity) -> str:
+        target = self.target(identity.cluster, identity.job_id)
+        return f"{target} --job {identity.job_id}" if self.has_job_ids and identity.job_id else target
+
+    def title(self, cluster: str, job_id: int | None) -> str:
+        """Return what to call the job in a sentence."""
+        return self.target(cluster, job_id)
+
+    def permissions(self, api: Api) -> list[Permission]:
+        """Return what tracking it takes in that cluster, beyond reading pods."""
+        return []
+
+
+def answering(method: Callable[P, T]) -> Callable[P, T | Miss]:
+    """Make a request that fails the method's answer."""
+
+    @functools.wraps(method)
+    def answer(*arguments: P.args, **keywords: P.kwargs) -> T | Miss:
+        try:
+            return method(*arguments, **keywords)
+        except TrackingError as error:
+            return miss_from(error)
+
+    return answer

@@ -1,0 +1,146 @@
+"""The questions that go down to a source."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ..kube.api import Api, connect
+from ..model import Bookmark, Identity
+from ..model.answers import Absence, Absent
+from ..skyserver.client import Server
+from ..streams import retry
+
+
+class Access:
+    """The user's `-n`, `--context` and `--kubeconfig`, and the connections that they lead to.
+
+    Each is made when it is first needed and then kept, so that a job stays with its cluster whatever becomes of
+    the environment.
+    """
+
+    def __init__(
+        self,
+        namespace: str | None = None,
+        context: str | None = None,
+        kubeconfig: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.namespace = namespace
+        self.context = context
+        self.kubeconfig = kubeconfig
+        self._apis: dict[str | None, Api] = {}
+        self._servers: dict[str | None, Server] = {}
+
+    @property
+    def names_a_place(self) -> bool:
+        """Whether the user has said where in Kubernetes to look, which SkyPilot's server cannot heed."""
+        return bool(self.namespace or self.context)
+
+    def api(self, preferred_context: str | None = None) -> Api:
+        if preferred_context not in self._apis:
+            api = connect(self.kubeconfig, self.context, preferred_context)
+            self._apis.setdefault(preferred_context, api)
+            self._apis.setdefault(api.context.name, api)
+        return self._apis[preferred_context]
+
+    def server(self, pinned_endpoint: str | None = None) -> Server:
+        if pinned_endpoint not in self._servers:
+            server = Server.at(pinned_endpoint)
+            self._servers.setdefault(pinned_endpoint, server)
+            self._servers.setdefault(server.address, server)
+        return self._servers[pinned_endpoint]
+
+
+@dataclass(frozen=True)
+class Query:
+    """All that is known of a job when a source is asked about it."""
+
+    identity: Identity
+    access: Access
+    budget: retry.Budget = retry.ONCE
+    verified: bool = False  # A source has seen the job's own row or resource.
+    hint: object = None  # The latest `Facts.hint` of this kind's sources.
+    found_at: float = field(default_factory=time.monotonic)  # When a source last had the job.
+    for_cancel: bool = False  # With no job id, it means the unfinished job rather than the latest.
+
+    @property
+    def api(self) -> Api:
+        return self.access.api(self.identity.context or self.identity.launch_context)
+
+    @property
+    def server(self) -> Server:
+        return self.access.server(self.identity.endpoint)
+
+    @property
+    def namespace(self) -> str:
+        return self.access.namespace or self.identity.namespace or self.api.context.namespace
+
+    @property
+    def namespace_is_a_guess(self) -> bool:
+        return not (self.access.namespace or self.identity.namespace)
+
+    def seen_in(self, namespace: str) -> Identity:
+        """Return the fact that the job is in that namespace of this cluster."""
+        context = self.api.context
+        return Identity(
+            kind=self.identity.kind,
+            cluster=self.identity.cluster,
+            server=context.server,
+            context=context.name,
+            namespace=namespace,
+        )
+
+    def absent(self, message: str) -> Absent:
+        """Return the answer for a job that is not there. It is gone only if this is the very place where it ran."""
+        known = self.identity
+        same_cluster = known.server in (None, self.api.context.server)
+        same_namespace = known.namespace in (None, self.namespace)
+        if not (same_cluster and same_namespace):
+            place = f"namespace {known.namespace!r} of context {known.context!r} ({known.server})"
+            return Absent(f"{message}; it ran in {place}, so check -n and --context")
+        if known.server or known.uid:
+            # What any other source knows of the job went with the pod or the resource that it was tied to.
+            return Absent(message, Absence.GONE, final=bool(known.uid))
+        return Absent(message)
+
+
+@dataclass(frozen=True)
+class ListQuery:
+    """`only` is set when a source is asked to fill in for another, and names the jobs that that one could not read."""
+
+    access: Access
+    all_namespaces: bool = False
+    only: Sequence[Identity] | None = None
+
+    @property
+    def api(self) -> Api:
+        return self.access.api()
+
+    @property
+    def namespace(self) -> str | None:
+        """None means all."""
+        return None if self.all_namespaces else self.access.namespace or self.api.context.namespace
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogRequest:
+    """A follower reads until `over` is set, then drains. `tail` and `tail_bytes` count for each node.
+
+    A source may give more than `tail_bytes`. One that has no byte offsets ignores `resume`.
+    """
+
+    follow: bool = False
+    over: threading.Event = field(default_factory=threading.Event)
+    tail: int | None = None
+    tail_bytes: int | None = None
+    node: int | None = None
+    resume: Sequence[Bookmark] = ()
+    count_resumed_lines: Callable[[int], int] = lambda rank: 0  # It reads them all, so it is called only if needed.
+    quiet: bool = False  # Set when no person is reading.
+
+    @property
+    def is_following(self) -> bool:
+        return self.follow and not self.over.is_set()

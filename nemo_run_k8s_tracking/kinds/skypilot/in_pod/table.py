@@ -1,0 +1,134 @@
+"""Reads SkyPilot's job table, and looks at a job's processes. It writes nothing."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+import re
+import time
+
+from . import common
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .common import Json
+
+PROC = "/proc"
+OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+ENDED = ("SUCCEEDED", "FAILED", "FAILED_SETUP", "FAILED_DRIVER", "CANCELLED")
+SEARCHED_BYTES = 4 << 20
+
+
+def read_rows(job_id: int | None, everything: bool) -> list[Json] | None:
+    """Return the job asked for, the latest one and the unfinished ones; None if there is no table."""
+    path = os.path.join(os.path.expanduser(os.environ.get("SKY_RUNTIME_DIR", "~")), ".sky", "jobs.db")
+    if not os.path.exists(path):
+        return None
+    import sqlite3  # Only now: until SkyPilot has brought its own Python, the image's may lack it.
+
+    uri = "file:" + path.replace("%", "%25").replace("?", "%3f").replace("#", "%23") + "?mode=ro"
+    database = sqlite3.connect(uri, uri=True, timeout=2)
+    try:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'jobs'").fetchall():
+            return None
+        database.text_factory = lambda text: text.decode(errors="replace")
+        cursor = database.execute(
+            "SELECT * FROM jobs WHERE ? OR job_id IN (?, (SELECT MAX(job_id) FROM jobs))"
+            " OR status NOT IN (?, ?, ?, ?, ?) ORDER BY job_id",
+            (everything, job_id, *ENDED),
+        )
+        columns = [column[0] for column in cursor.description]
+        return [{key: value for key, value in zip(columns, row) if key != "metadata"} for row in cursor]
+    finally:
+        database.close()
+
+
+def is_driver(pid: object, job_id: int) -> bool:
+    return f"SKYPILOT_JOB_ID <{job_id}>".encode() in common.read(f"{PROC}/{pid}/cmdline")
+
+
+def oom_kills() -> int:
+    lines = b"".join(map(common.read, OOM_COUNTERS)).splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(b"oom_kill "))
+
+
+def controller() -> Json:
+    """Tell from the variables of the cluster's first job whether a controller made it, and has more tasks to run."""
+    driver = common.read(os.path.expanduser("~/.sky/sky_app/sky_job_1"))
+    if not driver:
+        return {}
+    ours = dict(re.findall(rb"sky_env_vars_dict\['SKYPILOT_(\w+)'\] = '(.*)'", driver))
+    return {
+        "has_controller": b"MANAGED_JOB_ID" in ours or b"SERVE_REPLICA_ID" in ours,
+        "has_later_tasks": b"TASK_IDS" in ours and not ours[b"TASK_IDS"].endswith(ours.get(b"TASK_ID", b"")),
+    }
+
+
+def first_lines(row: Json) -> list[str]:
+    """Return the first few lines of each rank in the combined log, in hex."""
+    start = common.read(os.path.join(common.log_folder(row), "run.log"), SEARCHED_BYTES)
+    nodes = re.match(r"\d+", row.get("resources") or "")
+    marks = [b", rank=%d, pid=" % rank for rank in range(int(nodes.group()) if nodes else 1)]
+    if len(marks) == 1 and marks[0] not in start:
+        marks = [b", pid="]  # A cluster of one node names no rank.
+    found = []
+    for mark in marks:
+        for match in itertools.islice(re.finditer(mark + rb"[^\n]{0,400}", start), 3):
+            line_start = start.rfind(b"\n", 0, match.start()) + 1
+            found.append(start[line_start : match.end()].hex())
+    return found
+
+
+def snapshot(request: Json) -> Json:
+    job_id = request.get("job_id")
+    everything = request.get("everything", False)
+    try:
+        rows = read_rows(job_id, everything)
+        started = [row for row in rows or [] if row["status"] not in ENDED and (row.get("pid") or 0) > 0]
+        dead = [row["job_id"] for row in started if not is_driver(row["pid"], row["job_id"])]
+        if dead:  # It may have ended well since the rows were read.
+            rows = read_rows(job_id, everything)
+    except Exception as error:
+        return {"error": str(error)}
+    found: Json = {"rows": rows, "dead_drivers": dead, "oom_kills": oom_kills()}
+    if request.get("controller"):
+        found.update(controller())
+    for row in rows or []:
+        if request.get("first_lines") and row["job_id"] == job_id:
+            found["first_lines"] = first_lines(row)
+    return found
+
+
+def read(request: Json) -> None:
+    common.send(dict(snapshot(request), now=time.time()))
+
+
+def watch(request: Json) -> None:
+    """Send the table when it changes, and once a second as a heartbeat."""
+    common.Client()
+    last = None
+    sent_at = 0.0
+    while True:
+        current = snapshot(request)
+        if current != last or time.monotonic() - sent_at >= 1:
+            common.send(dict(current, now=time.time()))
+            last = current
+            sent_at = time.monotonic()
+        time.sleep(0.25)
+
+
+def survivors(request: Json) -> None:
+    """Name the job's processes. They inherit its environment, also those that have left its session."""
+    job_id = request["job_id"]
+    of_its_run = f"SKYPILOT_INTERNAL_JOB_ID={job_id}".encode()
+    of_its_setup = re.compile(rb"SKYPILOT_TASK_ID=.*_%d" % job_id)
+    found = []
+    for folder in glob.glob(f"{PROC}/[0-9]*"):
+        pid = os.path.basename(folder)
+        environment = common.read(f"{folder}/environ").split(b"\0")
+        if of_its_run in environment or any(map(of_its_setup.fullmatch, environment)) or is_driver(pid, job_id):
+            # The name, not the command line, which may hold a secret.
+            name = common.read(f"{folder}/comm").decode(errors="replace").strip()
+            found.append(f"{name} (pid {pid})")
+    common.send({"processes": found})

@@ -1,0 +1,161 @@
+"""A job's log, put together from each node's own files."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+from ....kube import pods
+from ....model import Chunk, Emit, Gap, Json, Origin
+from ....model.answers import Found
+from ....model.errors import CannotAskError, NotFoundError
+from ....streams import lines, notices, retry, scope
+from ...query import LogRequest, Query
+from .. import remote, snapshot
+from ..cluster import container_of, is_running
+from ..rows import Row
+from ..snapshot import Snapshot
+from . import combined, node_steps, shortfalls
+from .node_log import Files, NodeLog
+from .node_steps import Position
+from .shortfalls import Reading
+from .stand_in import StandIn
+
+# After a failure or a cancel, the other nodes go on writing until SkyPilot has stopped them.
+_SETTLE_SECONDS = 0.8
+_FRESH_END_SECONDS = 3.0
+_DRIVER_BYTES = 16 << 10
+_DRIVER_LINES = 20
+
+
+class JobLog:
+    def __init__(self, query: Query, seen: Snapshot, request: LogRequest) -> None:
+        row = seen.row
+        self.nodes = row.nodes if row else len(seen.cluster.members)
+        self._query = query
+        self._seen = seen
+        self._cluster = seen.cluster
+        self._request = request
+        self._is_following = request.follow and not (row and row.ended)
+        self._names_nodes = request.node is None and max(self.nodes, len(seen.cluster.members)) > 1
+        self._files = Files(query.identity.job_id, row.log_folder if row else None)
+
+    def read(self, emit: Emit) -> None:
+        logs = self._read_nodes(emit)
+        row = self._row_now()
+        self._fill_shortfalls([Reading(log.position, log.reached_the_end) for log in logs], row, emit)
+        if row and row.status.startswith("FAILED") and not self._request.quiet and self._request.node is None:
+            with contextlib.suppress(CannotAskError):  # The job's own lines are all out.
+                self._say_driver_messages()
+
+    def _read_nodes(self, emit: Emit) -> list[NodeLog]:
+        request = self._request
+        side_by_side = self._is_following or request.tail_bytes is not None
+        settle = _SETTLE_SECONDS if self._is_following or self._has_just_stopped() else 0
+        files = replace(self._files, tail=request.tail, tail_bytes=request.tail_bytes, settle=settle)
+        logs = []
+        for pod in self._pods():
+            node = self._cluster.node_name(pod) if self._names_nodes else None
+            origin = Origin(pods.name(pod), container_of(pod), node, uid=pods.uid(pod))
+            logs.append(NodeLog(self._query.api, pod, files, Position.resuming(origin, request.resume), emit))
+            if not side_by_side:
+                files = replace(files, settle=0)  # Read one after another, the nodes need one wait between them.
+        if self._is_following:
+            scope.parallel_map(lambda log: log.read(request.over), logs, width=len(logs))
+        else:
+            scope.parallel_map(NodeLog.read, logs, width=16 if side_by_side else 1)
+        return logs
+
+    def _has_just_stopped(self) -> bool:
+        row = self._seen.row
+        if row is None or row.status == "SUCCEEDED":
+            return False
+        return (self._seen.table.now or 0) - (row.end_at or 0) < _FRESH_END_SECONDS
+
+    def _row_now(self) -> Row | None:
+        if self._is_following:
+            with contextlib.suppress(CannotAskError):
+                found = snapshot.take(replace(self._query, budget=retry.BRIEF))
+                if isinstance(found, Found) and found.reading.row:
+                    return found.reading.row
+        return self._seen.row
+
+    def _pods(self) -> list[Json]:
+        """Return the pods to read. Ranks follow the pods' addresses and not their names, so ask the pods."""
+        members = list(self._cluster.members)
+        rank = self._request.node
+        if rank is None:
+            return members
+        if rank == 0 and self.nodes == len(members) and self._cluster.head:
+            return members[:1]
+        once = notices.Once()
+        while True:
+            is_last_look = not self._is_following or self._request.over.is_set()
+            ranks = scope.parallel_map(self._rank_of, members)
+            if rank in ranks:
+                return [members[ranks.index(rank)]]
+            if is_last_look:
+                # No rank has a file, as when setup failed. The pods' order stands in for the ranks.
+                has_no_ranks = len(members) >= self.nodes and set(ranks) == {None}
+                return [members[rank]] if has_no_ranks else []
+            once.say(f"waiting for rank {rank}; ranks are given out when setup ends")
+            scope.sleep(1)
+
+    def _rank_of(self, pod: Json) -> int | None:
+        if not is_running(pod):
+            return None
+        budget = retry.FOLLOWER if self._is_following and not pods.terminating(pod) else retry.PLAIN
+        try:
+            names = remote.ask(self._query.api, pod, "files.names", vars(self._files), budget)["names"]
+        except (NotFoundError, remote.NoPythonError):
+            return None
+        return next((rank for rank in map(node_steps.rank_of, names) if rank is not None), None)
+
+    def _fill_shortfalls(self, readings: list[Reading], row: Row | None, emit: Emit) -> None:
+        request = self._request
+        for reading in readings:
+            if any(node_steps.rank_of(name) is None for name in reading.position.unread):
+                pod = reading.position.pod
+                emit(Gap(f"the setup's log in pod {pod.pod} was deleted; its end may be missing", pod.pod))
+        found = shortfalls.find(
+            range(self.nodes) if request.node is None else [request.node],
+            readings,
+            self._seen.table.first_lines,
+            lacks_pods=sum(map(is_running, self._cluster.members)) < self.nodes,
+            has_started=bool(row and row.started_at),
+        )
+        if not found:
+            return
+        runs = [*request.resume, *(each.position.run for each in readings if each.position.run)]
+        known = {run.origin.rank: run.origin.node for run in runs if run.origin.rank is not None}
+        names = {each.rank: shortfalls.name_of(each.rank, known, self.nodes) for each in found}
+        stand_in = StandIn(found, names if self._names_nodes else dict.fromkeys(names), request, emit)
+        tail_bytes = request.tail_bytes and request.tail_bytes * self.nodes
+        stand_in.finish(self._cluster.name, was_readable=self._read_combined(stand_in.add, tail_bytes))
+
+    def _read_combined(self, take: Callable[[bytes], None], tail_bytes: int | None) -> bool:
+        """Feed the lines of the head's combined log to `take`, and return whether it could be read."""
+
+        def emit(item: Chunk | Gap) -> None:
+            if isinstance(item, Chunk):
+                for line in lines.split(item.data):
+                    take(line)
+
+        head = self._cluster.head
+        if not head:
+            return False
+        files = replace(self._files, combined=True, tail_bytes=tail_bytes)
+        log = NodeLog(self._query.api, head, files, Position(Origin(uid=pods.uid(head))), emit)
+        log.read()
+        return log.reached_the_end and bool(log.position.bookmarks)
+
+    def _say_driver_messages(self) -> None:
+        """SkyPilot's own account of a failure is in the combined log only."""
+        tail: list[bytes] = []
+        self._read_combined(tail.append, _DRIVER_BYTES)
+        if sum(map(len, tail)) >= _DRIVER_BYTES:
+            del tail[0]  # It has lost its prefix to the cut.
+        its_own = [line for line in tail if line.strip() and not combined.parse(line) and not combined.is_banner(line)]
+        for line in its_own[-_DRIVER_LINES:]:
+            notices.say(f"SkyPilot: {combined.plain(line)}")

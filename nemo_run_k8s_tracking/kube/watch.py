@@ -1,0 +1,159 @@
+"""Waking waits when something changes, with one watch for each collection however many wait.
+
+The watch carries metadata only, since one SkyPilot pod is 64 KB, and keeps no cache. It only tells a subscriber
+that its object has changed, and the subscriber reads that itself. So a missed event costs time and never a wrong
+answer: subscribers also read again at intervals, which are short while there is no watch to be had.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from urllib.parse import urlencode
+
+from ..model import Json
+from ..model.errors import TrackingError, TransientError
+from ..streams import lines, retry, scope
+from .api import Api
+
+_RESYNC_SECONDS = 30.0
+_POLL_SECONDS = 5.0
+_WATCH_SECONDS = 240  # Some load balancers drop a connection that is idle for five minutes.
+_LIST_OF_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_EVENTS_OF_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+
+_lock = threading.Lock()
+_watches: dict[tuple[Api, str], _Watch] = {}
+
+
+class Subscription:
+    def __init__(self, concerns: Callable[[Json], bool], min_interval: Callable[[], float]) -> None:
+        self.concerns = concerns
+        self.changed = threading.Event()
+        self.watches: list[_Watch] = []
+        self._min_interval = min_interval
+        self._read_at = time.monotonic()
+
+    def is_due(self) -> bool:
+        """Whether it is time to read again. The caller must then do so."""
+        is_live = all(watch.is_live for watch in self.watches)
+        interval = max(self._min_interval(), _RESYNC_SECONDS if is_live else _POLL_SECONDS)
+        if not self.changed.is_set() and time.monotonic() - self._read_at < interval:
+            return False
+        self.changed.clear()
+        self._read_at = time.monotonic()
+        return True
+
+    def wait(self) -> None:
+        """Return when it is time to read again."""
+        detach = scope.current().on_cancel(self.changed.set)
+        try:
+            while not self.is_due():
+                self.changed.wait(1)
+        finally:
+            detach()
+        scope.check()
+
+
+@contextlib.contextmanager
+def subscribe(
+    api: Api, collections: Sequence[str], concerns: Callable[[Json], bool], min_interval: Callable[[], float]
+) -> Iterator[Subscription]:
+    """Hear of changes from now on, to the objects in those collections whose metadata `concerns` accepts."""
+    subscription = Subscription(concerns, min_interval)
+    with _lock:
+        for collection in collections:
+            if (api, collection) not in _watches:
+                _watches[api, collection] = _Watch(api, collection)
+            watch = _watches[api, collection]
+            watch.subscriptions.add(subscription)
+            subscription.watches.append(watch)
+    try:
+        yield subscription
+    finally:
+        with _lock:
+            for watch in subscription.watches:
+                watch.subscriptions.remove(subscription)
+                if not watch.subscriptions:
+                    del _watches[api, watch.collection]
+                    watch.stop()
+
+
+class _Watch:
+    """One thread and one connection."""
+
+    def __init__(self, api: Api, collection: str) -> None:
+        self.collection = collection
+        self.subscriptions: set[Subscription] = set()
+        self.is_live = False
+        self._api = api
+        self._version: str | None = None
+        self._scope = scope.Scope()
+        threading.Thread(target=self._run, name="nemo-k8s", daemon=True).start()
+
+    def stop(self) -> None:
+        self._scope.cancel()
+
+    def _run(self) -> None:
+        self._scope.enter()
+        with contextlib.suppress(scope.Cancelled):
+            while True:
+                began = time.monotonic()
+                pause = _POLL_SECONDS
+                try:
+                    retry.call(self._read_events, retry.ONCE)
+                except TransientError:
+                    self.is_live = False
+                except (TrackingError, ValueError, KeyError):  # The account may not watch, or that was no watch.
+                    self.is_live = False
+                    pause = _WATCH_SECONDS
+                scope.sleep(max(0, began + pause - time.monotonic()))
+
+    def _read_events(self) -> None:
+        # An interrupted watch starts afresh: its version may be too old by now, and a wake-up is cheap.
+        version = self._version
+        self._version = None
+        starts_afresh = version is None
+        if starts_afresh:
+            listing = self._api.call("GET", f"{self.collection}?limit=1", accept=_LIST_OF_METADATA, budget=retry.ONCE)
+            version = listing["metadata"]["resourceVersion"]
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": _WATCH_SECONDS,
+        }
+        response = self._api.open("GET", f"{self.collection}?{urlencode(query)}", {"Accept": _EVENTS_OF_METADATA})
+        with contextlib.closing(response):
+            self.is_live = True
+            if starts_afresh:
+                self._wake(None)
+            for event in _events(response.chunks(_WATCH_SECONDS + _RESYNC_SECONDS)):
+                if event["type"] == "ERROR":
+                    return
+                version = event["object"]["metadata"].get("resourceVersion")
+                if event["type"] != "BOOKMARK":
+                    self._wake(event["object"]["metadata"])
+        self._version = version
+
+    def _wake(self, metadata: Json | None) -> None:
+        """Wake those whom the object concerns; with None, all."""
+        with _lock:
+            for subscription in self.subscriptions:
+                if metadata is None or subscription.concerns(metadata):
+                    subscription.changed.set()
+
+
+def _events(chunks: Iterator[bytes]) -> Iterator[Json]:
+    event = b""
+    for chunk in chunks:
+        for piece in lines.split(chunk):
+            event += piece
+            if piece.endswith(b"\n"):
+                yield json.loads(event)
+                event = b""
+    if event:
+        yield json.loads(event)

@@ -1,0 +1,146 @@
+"""Calls to a SkyPilot API server, each with a deadline. `worker.py` lists them."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from ..model import Json
+from ..model.clocks import clock_ahead
+from ..model.errors import CannotAskError, NotConfiguredError, TransientError
+from ..streams import scope
+from ..streams.colours import without_colours
+from . import endpoint as endpoints
+from .process import IsLate, Worker
+
+CALL_SECONDS = 30
+# The server takes seconds to answer, so an answer from moments ago is acted on without asking again.
+RECENT_SECONDS = 5.0
+
+_HEALTH_SECONDS = 4
+_LONGEST_MESSAGE = 300
+# Words in the names of the exceptions that asking again will not mend.
+_LASTING = (
+    "Authentication",
+    "Permission",
+    "VersionMismatch",
+    "IdentityMismatch",
+    "Import",
+    "ModuleNotFound",
+    "Attribute",
+    "Type",
+    "NotSupported",
+)
+
+
+class NoSuchClusterError(CannotAskError):
+    """The server does not know the cluster, or has stopped it."""
+
+
+class Server:
+    """One endpoint. Jobs share it, since each worker takes seconds to import SkyPilot."""
+
+    _shared: ClassVar[weakref.WeakValueDictionary[str | None, Server]] = weakref.WeakValueDictionary()
+    _sharing = threading.Lock()
+
+    @classmethod
+    def at(cls, pinned: str | None) -> Server:
+        """Return the server that is configured, else the one that the job was launched through."""
+        endpoint = endpoints.configured() or pinned
+        with cls._sharing:
+            return cls._shared.setdefault(endpoint, cls(endpoint))
+
+    def __init__(self, endpoint: str | None) -> None:
+        self.address = endpoint and endpoints.without_credentials(endpoint)
+        self.clock_ahead = 0.0
+        self._endpoint = endpoint or endpoints.local()
+        self._lock = threading.Lock()
+        self._worker: Worker | None = None
+        self._results: dict[str, tuple[float, Any]] = {}
+
+    def __str__(self) -> str:
+        return self.address or self._endpoint
+
+    @property
+    def is_configured(self) -> bool:
+        return bool(self.address and importlib.util.find_spec("sky"))
+
+    def call(self, name: str, *, max_age: float = 0, **arguments: Any) -> Any:
+        """Return the call's result, which may be one that is up to `max_age` seconds old."""
+        request = {"call": name, **arguments}
+        key = json.dumps(request)
+        if (earlier := self._results.get(key)) and time.monotonic() - earlier[0] < max_age:
+            return earlier[1]
+        self._check_health()
+        result = self._result(self._ask_shared_worker(request))
+        self._results[key] = time.monotonic(), result
+        return result
+
+    def stream(self, name: str, is_late: IsLate, **arguments: Any) -> Iterator[bytes]:
+        """Yield a log, from a worker of its own."""
+        self._check_health()
+        with contextlib.closing(Worker(self._endpoint)) as worker:
+            for reply in worker.replies({"call": name, **arguments}, is_late):
+                if "log" in reply:
+                    yield reply["log"].encode(errors="replace")
+                else:
+                    self._result(reply)
+
+    def _ask_shared_worker(self, request: Json) -> Json:
+        while not self._lock.acquire(timeout=0.2):
+            scope.check()
+        try:
+            # One that is interrupted in the middle of a call is of no more use.
+            worker = self._worker or Worker(self._endpoint)
+            self._worker = None
+            with contextlib.ExitStack() as on_error:
+                on_error.callback(worker.close)
+                *_, reply = worker.replies(request, lambda quiet: quiet > CALL_SECONDS)
+                on_error.pop_all()
+            self._worker = worker
+            return reply
+        except TransientError as error:
+            raise TransientError(f"{self}: {error}") from None
+        finally:
+            self._lock.release()
+
+    def _result(self, reply: Json) -> Any:
+        if "error" not in reply:
+            return reply["result"]
+        name = reply["error"]
+        if name == "ClusterDoesNotExist":
+            raise NoSuchClusterError(f"{self} does not know cluster")
+        if reply["cluster_status"] == "STOPPED":
+            raise NoSuchClusterError(f"{self} has stopped cluster")
+        words = " ".join(without_colours(reply["message"]).split())
+        message = f"{self}: {name}: {endpoints.without_credentials(words)[:_LONGEST_MESSAGE]}"
+        if any(word in name for word in _LASTING):
+            raise CannotAskError(message)
+        raise TransientError(message)
+
+    def _check_health(self) -> None:
+        """A quick look first: the SDK takes seconds to import, and waits ten minutes for a server that is down."""
+        if not importlib.util.find_spec("sky"):
+            raise NotConfiguredError("SkyPilot is not installed; the [nemo] extra brings it")
+        import requests
+
+        try:
+            response = requests.get(f"{self}/api/health", timeout=_HEALTH_SECONDS, allow_redirects=False, stream=True)
+        except requests.ReadTimeout:
+            raise TransientError(f"{self} did not answer within {_HEALTH_SECONDS} s; it may be overloaded") from None
+        except (requests.RequestException, ValueError) as error:
+            if not self.address:
+                fix = f"set {endpoints.VARIABLE}, or run `sky api start`"
+                raise NotConfiguredError(f"none is configured, and none runs at {self}; {fix}") from None
+            cause = type(error).__name__
+            raise TransientError(f"{self} does not answer ({cause}); check {endpoints.VARIABLE}") from None
+        response.close()
+        self.clock_ahead = clock_ahead(response.headers.get("Date"))
+        if response.status_code >= 500:
+            raise TransientError(f"{self} is not up (HTTP {response.status_code})")

@@ -1,0 +1,178 @@
+"""Calls SkyPilot's SDK, in a process of its own. It reads requests on stdin and writes replies, a line of JSON each.
+
+In the caller's process the SDK could not be given a deadline or a second endpoint, and would print to its stdout.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import io
+import json
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_JOB = ("job_id", "job_name", "status", "submitted_at", "start_at", "end_at", "resources")
+_CLUSTER_JOB = (*_JOB, "username")
+_MANAGED_TASK = (
+    *_JOB,
+    "task_id",
+    "task_name",
+    "is_primary_in_job_group",
+    "recovery_count",
+    "failure_reason",
+    "details",
+    "user_name",
+    "workspace",
+    "internal_external_ips",
+)
+
+
+def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    values = {name: record.get(name) for name in names}
+    return {name: value.value if isinstance(value, enum.Enum) else value for name, value in values.items()}
+
+
+def is_of_experiment(task_yaml: str | None, experiment: str | None) -> bool | None:
+    """The task mounts a folder of its experiment. Its YAML may hold secrets, so that stays in this process."""
+    import yaml
+
+    with contextlib.suppress(yaml.YAMLError, AttributeError):
+        for document in yaml.safe_load_all(task_yaml or ""):
+            mounts = (document or {}).get("file_mounts") or {}
+            if experiment and "/nemo_run" in mounts:
+                return experiment in mounts["/nemo_run"].split("/")
+    return None
+
+
+def managed_task(record: Any, experiment: str | None) -> dict[str, Any]:
+    return {**_fields(record, _MANAGED_TASK), "of_experiment": is_of_experiment(record.get("user_yaml"), experiment)}
+
+
+class _LogWriter(io.TextIOBase):
+    def __init__(self, reply: Callable[..., None]) -> None:
+        self._reply = reply
+
+    def write(self, text: str) -> int:
+        if text:
+            self._reply(log=text)
+        return len(text)
+
+
+class Calls:
+    def __init__(self, reply: Callable[..., None]) -> None:
+        import sky
+        from sky.server import common
+
+        def refuse(*_: object, **__: object) -> None:
+            raise ConnectionError("no API server is running")
+
+        common._start_api_server = refuse  # Older releases have no setting to keep a call from starting one.
+        self._sky = sky
+        self._log = _LogWriter(reply)
+
+    def clusters(self, names: list[str] | None) -> list[dict[str, Any]]:
+        """The addresses are in the order in which SkyPilot numbers the nodes."""
+        return [
+            {
+                "name": record["name"],
+                "status": record["status"].value,
+                "user": record.get("user_name"),
+                "workspace": record.get("workspace"),
+                "label": getattr(record["handle"], "cluster_name_on_cloud", None),
+                "internal_external_ips": getattr(record["handle"], "stable_internal_external_ips", None),
+            }
+            for record in self._sky.get(self._sky.status(names, all_users=True))
+        ]
+
+    def lifetimes(self, cluster: str) -> list[Any]:
+        report = self._sky.get(self._sky.cost_report())
+        return [span for record in report if record["name"] == cluster for span in record["usage_intervals"] or []]
+
+    def jobs(self, cluster: str) -> list[dict[str, Any]]:
+        rows = self._on_cluster(cluster, lambda: self._sky.get(self._sky.queue(cluster, all_users=True)))
+        return [_fields(row, _CLUSTER_JOB) for row in rows]
+
+    def cancel(self, cluster: str, job_id: int) -> None:
+        self._on_cluster(cluster, lambda: self._sky.get(self._sky.cancel(cluster, job_ids=[job_id])))
+
+    def logs(self, cluster: str, job_id: int, follow: bool, tail: int | None, workspace: str | None) -> None:
+        with self._in_workspace(workspace):
+            self._sky.tail_logs(cluster, job_id, follow=follow, tail=tail or 0, output_stream=self._log)
+
+    def managed(self, job_id: int | None, experiment: str | None) -> list[dict[str, Any]]:
+        """Return the tasks of that job, or of all that have not ended."""
+        jobs = self._sky.jobs
+        # Never `refresh=True`, which restarts a stopped controller.
+        options = {"refresh": False, "all_users": True, "skip_finished": job_id is None}
+        try:
+            if hasattr(jobs, "queue_v2"):
+                job_ids = None if job_id is None else [job_id]
+                records = self._sky.get(jobs.queue_v2(**options, job_ids=job_ids, fields=None))[0]
+            else:
+                records = self._sky.get(jobs.queue(**options))
+        except self._sky.exceptions.ClusterNotUpError:
+            if job_id is not None:
+                raise
+            return []  # With no controller up, no managed job runs.
+        return [managed_task(each, experiment) for each in records if job_id in (None, each["job_id"])]
+
+    def managed_cancel(self, job_id: int, workspace: str | None) -> None:
+        with self._in_workspace(workspace):
+            self._sky.get(self._sky.jobs.cancel(job_ids=[job_id]))
+
+    def managed_logs(self, job_id: int, follow: bool, tail: int | None, task: int | None) -> None:
+        # Older releases take neither of these, and are not given them unless they are needed.
+        options = {name: value for name, value in {"tail": tail, "task": task}.items() if value is not None}
+        self._sky.jobs.tail_logs(job_id=job_id, follow=follow, output_stream=self._log, **options)
+
+    def _on_cluster(self, cluster: str, call: Callable[[], Any]) -> Any:
+        try:
+            return call()
+        except self._sky.exceptions.ClusterOwnerIdentityMismatchError:
+            with self._in_workspace(self.clusters([cluster])[0]["workspace"]):
+                return call()
+
+    @contextlib.contextmanager
+    def _in_workspace(self, workspace: str | None) -> Iterator[None]:
+        """The server passes over what is outside the caller's active workspace, at times without a word."""
+        settings = self._sky.skypilot_config
+        if workspace is None or workspace == settings.get_active_workspace():
+            yield
+            return
+        config = settings.to_dict()
+        config["active_workspace"] = workspace
+        with settings.replace_skypilot_config_in_process(config):
+            yield
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def reply(**message: object) -> None:
+        print(json.dumps(message, default=str), file=replies, flush=True)
+
+    def listen() -> None:
+        for line in sys.stdin:
+            requests.put(line)
+        os._exit(0)  # The caller is gone, perhaps in the middle of a call.
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        request = json.loads(requests.get())
+        try:
+            call = getattr(Calls(reply), request.pop("call"))
+            reply(result=call(**request))
+        except Exception as error:
+            state = getattr(getattr(error, "cluster_status", None), "value", None)
+            reply(error=type(error).__name__, message=str(error), cluster_status=state)
+
+
+if __name__ == "__main__":
+    main()

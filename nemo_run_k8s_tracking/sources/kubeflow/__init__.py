@@ -1,1 +1,0 @@
-"""Kubeflow's PyTorchJobs (Training Operator 1) and TrainJobs (Trainer 2)."""

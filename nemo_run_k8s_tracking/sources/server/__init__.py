@@ -1,1 +1,0 @@
-"""SkyPilot's API server, asked through its client SDK."""

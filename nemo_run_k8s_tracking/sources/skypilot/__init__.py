@@ -1,1 +1,0 @@
-"""SkyPilot jobs as their pods show them."""

@@ -1,1 +1,0 @@
-"""Programs that are sent to a pod and run by its Python. They import nothing from this package."""

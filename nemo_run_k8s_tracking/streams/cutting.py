@@ -1,0 +1,40 @@
+"""Cutting a pod's files at line ends, and keeping each chunk's offset true. No I/O."""
+
+from __future__ import annotations
+
+from ..model import Chunk, Emit, Gap, Origin
+from .lines import Splitter
+
+
+class LineCutter:
+    """Takes chunks that are cut anywhere. A stream's unfinished line is given up when another stream speaks."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._splitter = Splitter()
+        self._origin = Origin()
+        self._offset = 0  # of the first byte that has not been passed on
+
+    def add(self, item: Chunk | Gap) -> None:
+        if isinstance(item, Gap):
+            self.flush()
+            self._emit(item)
+        elif not item.data:
+            self._emit(item)
+        else:
+            if item.origin != self._origin:
+                self.flush()
+                self._origin = item.origin
+                self._offset = item.offset or 0
+            self._pass_on(self._splitter.feed(item.data))
+
+    def show_progress_bar(self) -> None:
+        self._pass_on(self._splitter.progress())
+
+    def flush(self) -> None:
+        self._pass_on(self._splitter.flush())
+
+    def _pass_on(self, data: bytes) -> None:
+        if data:
+            self._emit(Chunk(self._origin, data, self._offset))
+            self._offset += len(data)

@@ -1,0 +1,56 @@
+"""Holding on to the end of each node's log while the whole goes by. No I/O."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+
+from ..model import Chunk, Gap
+
+
+class LastBytes:
+    """Keeps at most `share` bytes of each node, from a line's start where that leaves anything."""
+
+    def __init__(self, share: int) -> None:
+        self.gaps: list[Gap] = []
+        self.is_cut = False
+        self._share = share
+        self._chunks: dict[str | None, deque[Chunk]] = defaultdict(deque)
+        self._sizes: dict[str | None, int] = defaultdict(int)
+
+    def chunks(self) -> list[Chunk]:
+        return [chunk for chunks in self._chunks.values() for chunk in chunks]
+
+    def add(self, item: Chunk | Gap) -> None:
+        if isinstance(item, Gap):
+            self.gaps.append(item)
+            return
+        node = item.origin.node
+        self._chunks[node].append(Chunk(item.origin, item.data))  # with no offset: it begins in mid-file
+        self._sizes[node] += len(item.data)
+        while self._sizes[node] > self._share:
+            self._sizes[node] -= _drop_front(self._chunks[node], self._sizes[node] - self._share)
+            self.is_cut = True
+
+
+class LastLines:
+    """Keeps the last `count` lines of each node. Each chunk that it is given is one line."""
+
+    def __init__(self, count: int) -> None:
+        self._lines: dict[str | None, deque[Chunk]] = defaultdict(lambda: deque(maxlen=count))
+
+    def chunks(self) -> list[Chunk]:
+        return [line for lines in self._lines.values() for line in lines]
+
+    def add(self, line: Chunk) -> None:
+        self._lines[line.origin.node].append(line)
+
+
+def _drop_front(chunks: deque[Chunk], excess: int) -> int:
+    """Shorten or remove the first chunk, and return the bytes dropped."""
+    first = chunks.popleft()
+    line_end = first.data.find(b"\n", excess - 1) + 1
+    leaves_something = bool(chunks) or line_end < len(first.data)
+    cut = line_end if line_end and leaves_something else min(excess, len(first.data))
+    if cut < len(first.data):
+        chunks.appendleft(Chunk(first.origin, first.data[cut:]))
+    return cut

@@ -1,0 +1,176 @@
+"""Deciding what of a job goes into the archive.
+
+    The pin            when NeMo Run launches the job, and as more is learned
+    The state          at every reading of a job that is stored, and of any job at its end
+    The log's tail     by whoever sees the end, and before a cancel that would destroy it
+    The whole log      when asked; and at the end, if someone had begun to save it
+
+A copy is called whole only if it was read after the job's end. Whatever else stands between it and every byte of
+every node is stored with it as a gap.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable
+
+from ..archive import copies, jobs
+from ..archive.copies import Copy, Extent
+from ..archive.files import best_effort
+from ..archive.jobs import StoredJob
+from ..archive.writer import Writer
+from ..kinds.query import LogRequest
+from ..model import GONE, Chunk, Gap, JobStatus, Origin
+from ..model.answers import Quality
+from ..model.errors import CannotAskError, NotFoundError
+from ..streams import notices, scope
+from ..streams.tails import LastBytes
+from .inquiry import Inquiry
+from .live_log import LiveLog, continuing, is_final
+
+_KEEP_SECONDS = 30.0
+_CAVEATS = {
+    Quality.LOSSY: Gap("this copy is of SkyPilot's combined log, which can lack the end of a burst"),
+    Quality.INFERRED: Gap("this copy is of the containers' logs, which may drop lines and mix jobs"),
+}
+
+
+class Keeper:
+    def __init__(self, inquiry: Inquiry, stored: StoredJob | None) -> None:
+        self.stored = stored  # None while the job is only being looked at.
+        self._inquiry = inquiry
+        self._has_tried_the_log = False
+
+    def best_copy(self) -> Copy | None:
+        with best_effort():
+            return copies.best(self.stored.logs) if self.stored else None
+        return None
+
+    def keep_identity(self) -> None:
+        with best_effort():
+            self.stored = self.stored or StoredJob.new(self._inquiry.identity)
+            self._open()
+
+    def keep_state(self, status: JobStatus) -> None:
+        identity = self._inquiry.identity
+        if not self.stored and self._inquiry.query.verified:
+            if entry := jobs.find(identity):
+                self.stored = entry.job
+            elif identity.app_id or status.finished:
+                self.stored = StoredJob.new(identity)
+        if self.stored and status.source != jobs.SOURCE and status.reason != GONE:
+            with best_effort():
+                self._open().save_status(status)
+
+    def keep_gone(self) -> None:
+        with best_effort():
+            self._open().mark_gone()
+
+    def keep_log_of_end(self, status: JobStatus) -> None:
+        if self._has_tried_the_log or not self._has_ended():
+            return
+        self._has_tried_the_log = True
+        copy = self.best_copy()
+        if not copy or copy.extent is Extent.PARTIAL:
+            with contextlib.suppress(CannotAskError):
+                self.keep_log_now(status)
+
+    def keep_log_now(self, status: JobStatus, caveat: Gap | None = None) -> None:
+        """Store the log's tail; or, if someone has begun to save all of it, the rest. Raises CannotAskError."""
+
+        def late() -> CannotAskError:
+            return CannotAskError(f"it took more than {_KEEP_SECONDS:.0f} s to read")
+
+        def copy_the_rest() -> None:
+            self._copy_all(LogRequest(quiet=True), lambda size: None, lambda: status, caveat)
+
+        with best_effort(), contextlib.suppress(NotFoundError):
+            if self.best_copy():
+                with contextlib.suppress(CannotAskError):
+                    return scope.within(_KEEP_SECONDS, copy_the_rest, late)
+            scope.within(_KEEP_SECONDS, lambda: self._copy_tail(status, caveat), late)
+        return None
+
+    def keep_everything(
+        self, status: JobStatus, request: LogRequest, progress: Callable[[int], None], latest: Callable[[], JobStatus]
+    ) -> Copy | None:
+        """Return the best copy afterwards. `latest` gives the reading from after the log was read."""
+        stored = self._open()
+        if status.reason != GONE:
+            stored.save_status(status)
+        copy = copies.best(stored.logs)
+        if copy and (is_final(copy, status) or status.reason == GONE or stored.is_gone):
+            return copy
+        try:
+            self._copy_all(request, progress, latest)
+        except NotFoundError:
+            if not copy:
+                raise
+        return copies.best(stored.logs)
+
+    def _open(self) -> StoredJob:
+        identity = self._inquiry.identity
+        if not self.stored:
+            entry = jobs.find(identity)
+            self.stored = entry.job if entry else StoredJob.new(identity)
+        self.stored.save_identity(identity)
+        return self.stored
+
+    def _has_ended(self) -> bool:
+        return bool(self.stored and self.stored.end())
+
+    def _least_quality(self) -> Quality:
+        """Stored at the end, the containers' logs of a job that has files of its own would pass for its log."""
+        return Quality.INCOMPLETE if self._has_ended() else Quality.INFERRED
+
+    def _copy_tail(self, status: JobStatus, caveat: Gap | None) -> None:
+        share = copies.TAIL_BYTES // max(1, len(status.pods))
+        tail = LastBytes(share)
+        request = LogRequest(tail_bytes=share + 1, quiet=True)  # One byte more than is kept shows whether that is all.
+        quality = LiveLog(self._inquiry, request, least=self._least_quality()).read(tail.add)
+        writer = Writer(self._open().logs)
+        for chunk in tail.chunks():
+            writer.write(chunk)
+        for gap in tail.gaps + _caveats(quality, caveat or _still_writing(status, writer.origins)):
+            writer.write(gap)
+        writer.finish(Extent.TAIL if tail.is_cut else Extent.WHOLE)
+
+    def _copy_all(
+        self,
+        request: LogRequest,
+        progress: Callable[[int], None],
+        latest: Callable[[], JobStatus],
+        caveat: Gap | None = None,
+    ) -> None:
+        logs = self._open().logs
+        mirror = Copy.load(logs / copies.MIRROR)
+        writer = Writer(logs, mirror)
+        already_stored = sum(part.size for part in mirror.parts)
+        had_ended = self._has_ended()
+
+        def write(item: Chunk | Gap) -> None:
+            writer.write(item)
+            progress(already_stored + writer.written)
+            if isinstance(item, Gap):
+                notices.say(f"gap: {item.message}")
+
+        resumed, emit = continuing(mirror, request, write)
+        least = Quality.EXACT if mirror.is_complete else self._least_quality()
+        quality = LiveLog(self._inquiry, resumed, least=least).read(emit)
+        is_whole = had_ended or bool(caveat) or (request.follow and self._has_ended())
+        if is_whole:
+            caveat = caveat or _still_writing(latest(), writer.origins)
+        for gap in _caveats(quality, caveat):
+            write(gap)
+        writer.finish(Extent.WHOLE if is_whole else Extent.PARTIAL)
+
+
+def _caveats(quality: Quality | None, caveat: Gap | None) -> list[Gap]:
+    return [gap for gap in (_CAVEATS.get(quality or Quality.EXACT), caveat) if gap]
+
+
+def _still_writing(status: JobStatus, origins: Iterable[Origin]) -> Gap | None:
+    """A job can end before all its containers have, and the last to go often print the traceback."""
+    running = {(pod.name, each.name) for pod in status.pods for each in pod.containers if each.state == "running"}
+    late = sorted({each.pod or "" for each in origins if not each.file and (each.pod, each.container) in running})
+    return Gap(f"the log was stored while pod {', '.join(late)} was still running") if late else None
