@@ -14,24 +14,33 @@ SECONDS = 60
 PROBE_TICKS = "for p in $(grep -la 'sys[.]stdin' /proc/[0-9]*/cmdline); do cut -d' ' -f14,15 ${p%cmdline}stat; done"
 
 
+@pytest.fixture
+def relay(ns):
+    """A connection carries many requests, so they can be counted only where kubectl has taken TLS off."""
+    with Running("kubectl", "proxy", "--port=0", "--reject-paths=^$") as plain:
+        plain.expect("\n")
+        with Relay(int(plain.stdout.rpartition(b":")[2])) as counting:
+            yield counting
+
+
 @pytest.mark.parametrize("command", ["logs -f", "wait"])
-def test_a_quiet_job(ns, report, command):
+def test_a_quiet_job(ns, relay, report, command):
     head = ns.stand_in("sleep 3600")
-    with (
-        Relay(ns.port) as relay,
-        Running("nemo-k8s", *command.split(), "train", "--kubeconfig", ns.write_kubeconfig(port=relay.port)) as quiet,
-    ):
+    kubeconfig = ns.write_kubeconfig(port=relay.port, scheme="http")
+    with Running("nemo-k8s", *command.split(), "train", "--kubeconfig", kubeconfig) as quiet:
         time.sleep(5)
 
         def counters():
-            in_pod = sum(map(int, ns.shell(head, PROBE_TICKS).split())) / 100
-            return relay.connections, sum(psutil.Process(quiet.process.pid).cpu_times()[:2]), in_pod
+            cpu_here = sum(psutil.Process(quiet.process.pid).cpu_times()[:2])
+            cpu_in_pod = sum(map(int, ns.shell(head, PROBE_TICKS).split())) / 100
+            return relay.requests, cpu_here, cpu_in_pod
 
         before = counters()
         time.sleep(SECONDS)
         requests, here, there = (after - start for after, start in zip(counters(), before, strict=True))
-    ours = f"a request in {SECONDS / requests:.1f} s; {here / SECONDS:.1%} of a core here"
-    ours += f", {there / SECONDS:.1%} in the pod"
+        assert quiet.process.poll() is None
+    ours = f"a request in {SECONDS / requests:.1f} s" if requests else f"no request in {SECONDS} s"
+    ours += f"; {here / SECONDS:.1%} of a core here, {there / SECONDS:.1%} in the pod"
     report(f"A quiet `nemo-k8s {command}`", ours, "", "", "one in 5 s; under 2%")
 
 

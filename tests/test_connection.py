@@ -1,78 +1,48 @@
-"""A kubeconfig that kubectl accepts works for list, log and exec alike."""
+"""Each way to the server works for list, log and exec alike, and connections are kept and given back."""
 
-import base64
-import json
-import os
+import contextlib
 import socket
-import sys
-import time
 from urllib.parse import urlsplit
 
 import pytest
-import yaml
 
 from nemo_run_k8s_tracking import CannotAskError, State, find_job, pod_logs
 from nemo_run_k8s_tracking.kube import kubeconfig
+from nemo_run_k8s_tracking.kube.api import connect
 from nemo_run_k8s_tracking.kube.proxies import proxy_for
+from nemo_run_k8s_tracking.model.errors import NotFoundError, SilenceError
+from nemo_run_k8s_tracking.streams import scope
 
 from .support.fake_api import FakeApi
 from .support.fake_objects import PlainPod, SkyCluster
+from .support.logins import embedded_certificate
+from .support.processes import run
 from .support.proxy import Proxy
+
+PODS = "/api/v1/namespaces/ml/pods"
 
 
 def assert_all_work(api, file=None):
     SkyCluster(api).submit()
     PlainPod(api).log.write(b"hello\n")
     status = find_job("train", kubeconfig=file).status()
-    assert (status.state, status.confirmed) == (State.RUNNING, True)
+    assert status.state == State.RUNNING
+    assert status.confirmed
     assert [line.text for line in pod_logs("web", kubeconfig=file)] == ["hello"]
 
 
-def plugin(api, program):
-    script = api.folder / "bin/login"
-    script.parent.mkdir()
-    script.write_text(f'#!/bin/sh\nexec {sys.executable} -Sc "$PROGRAM"\n')
-    script.chmod(0o755)
-    program = f"import json, sys, time\n{program}\nprint(json.dumps({{'status': status}}))"
-    return {"exec": {"command": "./bin/login", "args": None, "env": [{"name": "PROGRAM", "value": program}]}}
-
-
-def test_merged_files_where_the_first_wins_and_one_is_empty_or_missing(api, tmp_path, monkeypatch):
-    config = api.kubeconfig(certificate_authority="ca.crt")
-    documents = {
-        tmp_path / "empty": "",
-        tmp_path / "first": yaml.dump({"current-context": "fake", "contexts": config["contexts"], "users": None}),
-        api.folder / "second": yaml.dump({**config, "current-context": "other", "contexts": [{"name": "fake"}]}),
-    }
-    for file, text in documents.items():
-        file.write_text(text)
-    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(["", "/missing", *map(str, documents)]))
-    assert_all_work(api)
-
-
-@pytest.mark.parametrize(
-    "save",
-    [
-        pytest.param(lambda config: yaml.dump(config).replace("\n", "\r\n").encode("utf-8-sig"), id="BOM and CRLF"),
-        pytest.param(lambda config: yaml.dump(config).encode("utf-16"), id="PowerShell"),
-        pytest.param(lambda config: json.dumps(config, indent="\t").encode(), id="JSON with tabs"),
-        pytest.param(lambda config: f"---\n{yaml.dump(config)}---\n".encode(), id="document marks"),
-    ],
-)
-def test_files_as_people_save_them(api, tmp_path, save):
-    (tmp_path / "config").write_bytes(save(api.kubeconfig()))
-    assert_all_work(api, tmp_path / "config")
-
-
 def test_a_client_certificate_leaves_no_key_behind(api, tmp_path, monkeypatch):
-    issued = api.authority.issue_cert("alice")
-    parts = {"client-certificate-data": issued.cert_chain_pems[0], "client-key-data": issued.private_key_pem}
     (tmp_path / "tmp").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
-    assert_all_work(
-        api, api.write_kubeconfig(user={key: base64.b64encode(pem.bytes()).decode() for key, pem in parts.items()})
-    )
-    assert not list((tmp_path / "tmp").iterdir())
+    assert_all_work(api, api.write_kubeconfig(user=embedded_certificate(api.authority)))
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_impersonation(api):
+    assert_all_work(api, api.write_kubeconfig(user={"token": "secret-token", "as": "ann", "as-groups": ["a", "b"]}))
+    for request in api.requests:
+        assert request.headers.get_all("Impersonate-User") == ["ann"]
+        assert request.headers.get_all("Impersonate-Group") == ["a", "b"]
 
 
 def test_tls_server_name_and_a_server_with_a_path(tmp_path):
@@ -82,10 +52,22 @@ def test_tls_server_name_and_a_server_with_a_path(tmp_path):
         assert_all_work(api, api.write_kubeconfig(tls_server_name="api.test"))
 
 
+def test_plain_http_needs_no_working_user(tmp_path):
+    with FakeApi(tmp_path / "kubectl-proxy") as api:
+        api.tls = None
+        api.accepts = lambda token: True
+        user = {"exec": {"command": "false"}}
+        assert_all_work(api, api.write_kubeconfig(user=user, server=f"http://127.0.0.1:{api.port}"))
+
+
+@pytest.mark.parametrize("server_scheme", ["http", "https"])
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
-def test_proxy_url(api, scheme):
+def test_proxy_url(api, scheme, server_scheme):
     with Proxy(api.port, api.tls if scheme == "https" else None) as proxy:
-        assert_all_work(api, api.write_kubeconfig(proxy_url=f"{scheme}://127.0.0.1:{proxy.port}"))
+        if server_scheme == "http":
+            api.tls = None
+        server = f"{server_scheme}://127.0.0.1:{api.port}"
+        assert_all_work(api, api.write_kubeconfig(server=server, proxy_url=f"{scheme}://127.0.0.1:{proxy.port}"))
     assert proxy.targets == [f"127.0.0.1:{api.port}"] * len(api.connections)
 
 
@@ -93,7 +75,17 @@ def test_the_proxy_variable_with_a_password(tmp_path, monkeypatch):
     with FakeApi(tmp_path / "far", name="api.test") as api, Proxy(api.port) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", f"http://me:p%40ss@127.0.0.1:{proxy.port}")
         assert_all_work(api, api.write_kubeconfig(server="https://api.test"))
-    assert (set(proxy.targets), set(proxy.credentials)) == ({"api.test:443"}, {b"me:p@ss"})
+    assert set(proxy.targets) == {"api.test:443"}
+    assert set(proxy.credentials) == {b"me:p@ss"}
+
+
+def test_a_proxy_that_refuses_is_named(api):
+    with Proxy(api.port) as proxy:
+        proxy.status = 407
+        api.write_kubeconfig(proxy_url=f"http://127.0.0.1:{proxy.port}")
+        with pytest.raises(CannotAskError, match=r"the proxy .* answered 407"):
+            connect(None, None).get(PODS)
+    assert len(proxy.targets) == 1
 
 
 def test_an_excluded_server_is_reached_directly(tmp_path, monkeypatch):
@@ -128,12 +120,9 @@ def test_the_exclusions_follow_kubectl(server, no_proxy, direct):
 
 def test_the_in_cluster_account_and_its_rotation(api, monkeypatch):
     monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", api.folder)
-    for name, value in {
-        "KUBECONFIG": "",
-        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
-        "KUBERNETES_SERVICE_PORT": api.port,
-    }.items():
-        monkeypatch.setenv(name, str(value))
+    monkeypatch.setenv("KUBECONFIG", "")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(api.port))
     (api.folder / "namespace").write_text("ml")
     (api.folder / "token").write_text("secret-token\n")
     assert_all_work(api)
@@ -143,45 +132,71 @@ def test_the_in_cluster_account_and_its_rotation(api, monkeypatch):
     assert job.status().confirmed
 
 
-@pytest.mark.parametrize("states_expiry", [False, True])
-def test_a_plugins_token_is_renewed_in_mid_stream(api, pod, states_expiry):
-    expiry = "'expirationTimestamp': '2001-01-01T00:00:00Z'" * states_expiry
-    file = api.write_kubeconfig(
-        user=plugin(api, f"status = {{'token': str(time.time()), 'clientKeyData': None, {expiry}}}")
+def test_reads_share_one_connection_even_after_a_404(api):
+    connect(None, None).get(PODS)
+    with pytest.raises(NotFoundError):
+        connect(None, None).get(f"{PODS}/missing")
+    connect(None, None).get(PODS)
+    assert len(api.connections) == 1
+
+
+def test_a_write_never_goes_on_an_idle_connection(api, pod):
+    connect(None, None).get(PODS)
+    connect(None, None).call("PATCH", f"{PODS}/web", {"metadata": {"labels": {"a": "b"}}})
+    read, write = api.requests
+    assert write.client_port != read.client_port
+    assert write.headers["Content-Type"] == "application/merge-patch+json"
+    assert write.body == {"metadata": {"labels": {"a": "b"}}}
+
+
+def test_a_forked_child_opens_its_own_connection(api):
+    program = (
+        "import os; from nemo_run_k8s_tracking.kube.api import connect; api = connect(None, None); "
+        "api.get('/version'); os.fork() and os.wait(); api.get('/version')"
     )
-    valid_from = time.time()
-    api.accepts = lambda token: float(token) >= valid_from
-    pod.log.write(b"1\n")
-    stream = pod_logs("web", follow=True, kubeconfig=file)
-    next(stream)
-    valid_from = time.time()
-    pod.log.running = False
-    pod.log.write(b"2\n")
-    pod.exit()
-    assert [line.text for line in stream] == ["2"]
+    assert run("python", "-c", program).code == 0
+    before, child, after = api.requests
+    assert child.client_port != before.client_port
+    assert after.client_port == before.client_port
 
 
-def test_a_plugin_that_fails_is_named(api):
-    with pytest.raises(CannotAskError, match=r"login plugin .*login' gave no credential \(exit 7\)"):
-        find_job("train", kubeconfig=api.write_kubeconfig(user=plugin(api, "sys.exit(7)")))
+def test_a_cancel_after_a_request_spares_its_connection(api):
+    with scope.Threads() as threads:
+        threads.start(lambda: connect(None, None).get(PODS))
+        threads.wait()
+    connect(None, None).get(PODS)
+    assert len(api.connections) == 1
+
+
+def test_a_watch_gives_each_event_as_it_comes_and_then_goes_silent(api, pod):
+    with contextlib.closing(connect(None, None).open("GET", f"{PODS}?watch=true", {})) as watch:
+        assert next(watch.chunks()).startswith(b'{"type": "ADDED"')
+        with pytest.raises(SilenceError):
+            next(watch.chunks(silence=0.01))
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    "action",
     [
-        ("users:\n- user: {token: hunter2\n", "not valid YAML at line 3"),
-        ("- hunter2", "is not a kubeconfig"),
-        ("current-context: gone\ncontexts: [{name: here}]", "no context 'gone'; pass --context with one of: here"),
-        (
-            "{current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}],"
-            " clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}],"
-            ' users: [{name: u, user: {token: "hunter2\\nx"}}]}',
-            "holds a line break",
-        ),
+        pytest.param("connect(None, None)", id="reading the kubeconfig"),
+        pytest.param("fresh.get('/version', ONCE)", id="logging in"),
+        pytest.param("used.call('POST', '/version', budget=ONCE)", id="a request"),
+        pytest.param("Process(used, 'ml', 'web', 'app', ['true'])", id="exec"),
     ],
 )
-def test_a_bad_kubeconfig_is_explained_and_never_quoted(tmp_path, text, message):
-    (tmp_path / "config").write_text(text)
-    with pytest.raises(CannotAskError, match=message) as caught:
-        find_job("train", kubeconfig=tmp_path / "config")
-    assert "hunter2" not in str(caught.value)
+def test_running_out_of_files_is_not_blamed_on_the_network(api, action):
+    program = f"""
+import resource
+from nemo_run_k8s_tracking.kube.api import Api, connect
+from nemo_run_k8s_tracking.kube.exec import Process
+from nemo_run_k8s_tracking.streams.retry import ONCE
+used = connect(None, None)
+used.get("/version")
+fresh = Api(used.context)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+try:
+    {action}
+except Exception as error:
+    print(error)
+"""
+    assert run("python", "-c", program).out.endswith("too many open files; raise the limit with `ulimit -n`\n")

@@ -57,7 +57,7 @@ class Client:
         self.expires = loader.expires
         self.has_plugin_certificate = bool(loader.plugin_certificate)
 
-        configuration.retries = False  # Ours is the one retry policy. This also stops redirects.
+        configuration.retries = False  # Ours is the one retry policy.
         configuration.connection_pool_maxsize = _IDLE_CONNECTIONS
         shims.send_the_token(configuration)
         socks_proxy = shims.choose_proxy(configuration, context)
@@ -69,6 +69,7 @@ class Client:
         shims.use_our_pools(self._manager, shims.Extras(socks_proxy, self._impersonation))
         certificate = loader.plugin_certificate or tls.client_certificate(context.user)
         shims.use_tls_context(self._manager, context, certificate)
+        shims.stop_redirects(self._manager)
         shims.raise_refusals(self._manager)
         shims.raise_root_causes(self._manager)
         _check(self.headers())

@@ -1,8 +1,8 @@
 """Which context is meant, by kubectl's rules.
 
 This picks one cluster and one user out of the files, and the client's loader then logs in with
-them. The client's own merger is not used: in it the last file's `current-context` wins instead of
-the first's, and an empty file, UTF-16 or JSON with tabs is an error. Nor is the client imported
+them. The client's own merger is not used: it takes another `current-context` than kubectl
+does, and an empty file, UTF-16 or JSON with tabs is an error to it. Nor is the client imported
 here, so it costs nothing to learn a context's name, or that there is no kubeconfig.
 """
 

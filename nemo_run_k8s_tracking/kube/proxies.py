@@ -41,11 +41,13 @@ def _excluded(host: str, port: int, no_proxy: str) -> bool:
         ip = None
     if host == "localhost" or (ip and ip.is_loopback):
         return True
-    for entry in filter(None, (each.strip().lower() for each in no_proxy.split(","))):
-        name = entry.removesuffix(f":{port}")
-        if entry == "*" or (_in_network(ip, name.strip("[]")) if ip else _in_domain(host, name)):
-            return True
-    return False
+    entries = [entry.strip().lower() for entry in no_proxy.split(",")]
+    if "*" in entries:
+        return True
+    names = [entry.removesuffix(f":{port}") for entry in entries if entry]
+    if ip:
+        return any(_in_network(ip, name.strip("[]")) for name in names)
+    return any(_in_domain(host, name) for name in names)
 
 
 def _in_network(ip: ipaddress.IPv4Address | ipaddress.IPv6Address, network: str) -> bool:

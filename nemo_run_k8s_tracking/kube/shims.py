@@ -151,7 +151,7 @@ def _basic(pair: str) -> str:
 
 
 def choose_proxy(configuration: Any, context: Context) -> SplitResult | None:
-    """Up to 36 ignore `proxy-url` and a proxy's password. 35 ignores NO_PROXY, and 29 HTTPS_PROXY.
+    """All releases drop a proxy's password. Up to 36 ignore `proxy-url`, and 35 NO_PROXY.
 
     Returns the proxy if it is a SOCKS one, which is left to `Connection._new_conn`.
     """
@@ -357,6 +357,11 @@ def with_since_time(client: Any, since_time: str) -> Any:
     return adding
 
 
+def stop_redirects(manager: Any) -> None:
+    """Before 2.5, urllib3 follows a redirect although retries are off, as to a gateway's login page."""
+    manager.urlopen = partial(manager.urlopen, redirect=False)
+
+
 def raise_refusals(manager: Any) -> None:
     """All releases read an error's body to its end, however far off. 37 raises only for some calls."""
     urlopen = manager.urlopen
@@ -390,7 +395,8 @@ def root_cause() -> Iterator[None]:
     except (urllib3.exceptions.HTTPError, CertificateError) as wrapper:
         cause: BaseException | None = wrapper
         while cause and not isinstance(cause, OSError | http.client.HTTPException | CertificateError):
-            cause = cause.__cause__ or cause.__context__
+            wrapped = [each for each in cause.args if isinstance(each, BaseException)]
+            cause = wrapped[0] if wrapped else cause.__cause__ or cause.__context__
         if isinstance(cause, CertificateError):
             raise ssl.SSLCertVerificationError(ssl.SSL_ERROR_SSL, str(cause)) from None
         raise cause or ConnectionError(str(wrapper)) from None

@@ -12,8 +12,17 @@ from . import environments
 
 # Each has a Python, what to install beside the wheel, and pytest's arguments. SkyPilot pins `kubernetes<36`, so
 # later clients are tested without it, on the tests that use the client.
-USES_THE_CLIENT = ["tests/test_pod_logs.py"]
-OLDEST = ["kubernetes==29.0.0", "nemo-run==0.7.0", "tenacity==8.3.0", "websocket-client==1.6.0", "python-socks==2.4.0"]
+USES_THE_CLIENT = [
+    f"tests/test_{name}.py" for name in ("connection", "kubeconfig", "logins", "oidc", "pod_logs", "retry", "shims")
+]
+OLDEST = [
+    "kubernetes==29.0.0",
+    "nemo-run==0.7.0",
+    "tenacity==8.3.0",
+    "urllib3==1.26.9",
+    "websocket-client==1.6.0",
+    "python-socks==2.4.0",
+]
 MATRIX = {
     "oldest": ("3.10", ["{wheel}[nemo]", *OLDEST], []),
     "newest": ("3.13", ["{wheel}[nemo]"], []),

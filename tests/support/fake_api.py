@@ -35,6 +35,7 @@ class Request:
     headers: Any
     body: Any
     client_port: int
+    certificate: str | None  # the name in the client's
 
     def get(self, name: str, default: Any = None) -> Any:
         value = self.query.get(name, [default])[0]
@@ -71,13 +72,13 @@ class FakeApi(http.server.ThreadingHTTPServer):
     def __init__(self, folder: Path, name: str = "127.0.0.1", prefix: str = "") -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.prefix, self.port = folder, prefix, self.server_address[1]
+        self.folder = folder
+        self.prefix = prefix
+        self.port: int = self.server_address[1]
         self.authority = trustme.CA()
         self.authority.cert_pem.write_to_path(str(folder / "ca.crt"))
-        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.authority.issue_cert(name).configure_cert(self.tls)
-        self.authority.configure_trust(self.tls)
-        self.tls.verify_mode = ssl.CERT_OPTIONAL
+        self._certificate = self.authority.issue_cert(name)
+        self.trust_clients_of(self.authority)
         self.accepts: Callable[[str], bool] = lambda token: token == "secret-token"
         self.objects: dict[tuple[str, str, str], Json] = {}
         self.logs: dict[tuple[str, str], FakeLog] = {}
@@ -98,6 +99,14 @@ class FakeApi(http.server.ThreadingHTTPServer):
         self.hang_up()
         for process in self.processes:
             process.kill()
+
+    def trust_clients_of(self, authority: trustme.CA) -> None:
+        """From now on, any other client certificate fails in the handshake."""
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._certificate.configure_cert(tls)
+        authority.configure_trust(tls)
+        tls.verify_mode = ssl.CERT_OPTIONAL
+        self.tls = tls
 
     def hang_up(self) -> None:
         """Close every open connection, idle or not."""
@@ -161,7 +170,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     _closes = False
 
     def setup(self) -> None:
-        self.request = self.server.tls.wrap_socket(self.request, server_side=True)
+        if self.server.tls:  # A test may unset it, for plain HTTP.
+            self.request = self.server.tls.wrap_socket(self.request, server_side=True)
         self.server.connections.append(self.request)
         super().setup()
 
@@ -192,13 +202,23 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def do_GET(self) -> None:
-        api, url = self.server, urlsplit(self.path)
+        api = self.server
+        url = urlsplit(self.path)
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
         path = url.path.removeprefix(api.prefix)
-        request = Request(self.command, path, parse_qs(url.query), self.headers, body, self.client_address[1])
+        certificate = self.request.getpeercert() if api.tls else None
+        request = Request(
+            method=self.command,
+            path=path,
+            query=parse_qs(url.query),
+            headers=self.headers,
+            body=body,
+            client_port=self.client_address[1],
+            certificate=certificate["subjectAltName"][0][1] if certificate else None,
+        )
         api.requests.append(request)
         token = (self.headers["Authorization"] or "").removeprefix("Bearer ")
-        if not (self.request.getpeercert() or api.accepts(token)) or not url.path.startswith(api.prefix):
+        if not (request.certificate or api.accepts(token)) or not url.path.startswith(api.prefix):
             return self.reply(401, {"message": "Unauthorized"})
         for refusal in api.refusals:
             if refusal.applies_to(request):

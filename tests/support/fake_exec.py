@@ -44,7 +44,8 @@ def serve(handler: Any, command: list[str], home: Path, processes: list[Any]) ->
     handler.send_header("Sec-WebSocket-Accept", base64.b64encode(accept).decode())
     handler.send_header("Sec-WebSocket-Protocol", "v4.channel.k8s.io")
     handler.end_headers()
-    client, pipe = handler.request, subprocess.PIPE
+    client = handler.request
+    pipe = subprocess.PIPE
     environment = {"HOME": str(home), "PATH": os.defpath}
     # As on a node, a dropped connection closes the process's pipes and sends it no signal.
     with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as process:

@@ -26,18 +26,32 @@ class Relay(socketserver.ThreadingTCPServer):
         self, port: int, fault: Fault | None = None, *, seconds: float = float("inf"), size: range | None = None
     ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.target, self.fault, self.seconds, self.size = ("127.0.0.1", port), fault, seconds, size
+        self.target = ("127.0.0.1", port)
+        self.fault = fault
+        self.seconds = seconds
+        self.size = size
         self.port: int = self.server_address[1]
         self.began = time.monotonic()
         self.down = False  # While set, every connection is reset at once.
         self.answers: Iterator[int | None] = iter(())  # For plain HTTP: a status to refuse each connection with.
-        self.connections = self.faults = self.refused = 0
+        self.connections = 0
+        self.requests = 0  # of plain HTTP
+        self.faults = 0
+        self.refused = 0
+        self.doomed_before = 0.0  # A connection that opened earlier breaks at once.
         self.random = random.Random(0)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def begin(self, fault: Fault, seconds: float) -> None:
         """Start breaking connections; those that are open count as opened now."""
-        self.began, self.fault, self.seconds = time.monotonic(), fault, seconds
+        self.began = time.monotonic()
+        self.fault = fault
+        self.seconds = seconds
+
+    def break_open_connections(self, fault: Fault) -> None:
+        """Later ones are spared, as when a NAT has lost its table."""
+        self.fault = fault
+        self.doomed_before = time.monotonic()
 
     def __exit__(self, *_: object) -> None:
         self.down = True
@@ -49,7 +63,8 @@ class _Handler(socketserver.BaseRequestHandler):
     server: Relay
 
     def handle(self) -> None:
-        relay, client = self.server, self.request
+        relay = self.server
+        client = self.request
         relay.connections += 1
         if status := next(relay.answers, None):
             relay.refused += 1
@@ -77,9 +92,15 @@ class _Handler(socketserver.BaseRequestHandler):
         room = relay.random.choice(relay.size) if relay.size else 1 << 62
         while room and time.monotonic() < max(opened, relay.began) + relay.seconds and not relay.down:
             for source in select.select([client, upstream], [], [], 0.05)[0]:
+                if opened < relay.doomed_before:
+                    return True
                 data = source.recv(1 << 16 if source is client else min(room, 1 << 16))
                 if not data:
                     return False
-                (upstream if source is client else client).sendall(data)
-                room -= len(data) if source is upstream else 0
+                if source is client:
+                    relay.requests += data.count(b" HTTP/1.1\r\n")
+                    upstream.sendall(data)
+                else:
+                    room -= len(data)
+                    client.sendall(data)
         return True

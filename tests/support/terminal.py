@@ -1,0 +1,37 @@
+"""Running a command on a terminal of its own, and answering its prompt."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pty
+import subprocess
+import sys
+
+# Opening a terminal makes it the controlling one of a new session. macOS has to be asked.
+_TAKE_TERMINAL = (
+    "import fcntl, os, sys, termios; fcntl.ioctl(1, termios.TIOCSCTTY, 0); os.execvp(sys.argv[1], sys.argv[1:])"
+)
+
+
+def answer_prompt(command: list[str], prompt: str, reply: str, *, stdin_is_terminal: bool) -> tuple[int, str]:
+    """Return the exit code, and all that the terminal showed."""
+    ours, theirs = pty.openpty()
+    shown = b""
+    with (
+        open(ours, "r+b", buffering=0) as terminal,
+        subprocess.Popen(
+            [sys.executable, "-Sc", _TAKE_TERMINAL, *command],
+            stdin=theirs if stdin_is_terminal else subprocess.DEVNULL,
+            stdout=theirs,
+            stderr=theirs,
+            start_new_session=True,
+        ) as process,
+    ):
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # which is how Linux ends a terminal's output
+            while data := terminal.read(4096):
+                shown += data
+                if shown.endswith(prompt.encode()):
+                    terminal.write(f"{reply}\n".encode())
+    return process.returncode, shown.decode()
