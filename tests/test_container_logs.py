@@ -4,14 +4,13 @@ import threading
 
 import pytest
 
-from nemo_run_k8s_tracking import CannotAskError, LogStream, pod_logs
+from nemo_run_k8s_tracking import CannotAskError, pod_logs
 from nemo_run_k8s_tracking.kube.api import connect
-from nemo_run_k8s_tracking.kube.logs.options import LogOptions
 from nemo_run_k8s_tracking.kube.logs.selection import Fixed, Labelled
-from nemo_run_k8s_tracking.kube.logs.session import Session
 from nemo_run_k8s_tracking.streams import retry
 
 from .support.background import when
+from .support.containers import job_log
 from .support.fake_api import Refusal
 from .support.fake_log import FakeLog
 from .support.processes import numbered, raw
@@ -19,13 +18,6 @@ from .support.processes import numbered, raw
 CRASHED = {"terminated": {"exitCode": 3, "reason": "Error"}}
 BACKING_OFF = {"waiting": {"reason": "CrashLoopBackOff"}}
 MIB = 1 << 20
-
-
-def job_log(over=None, selection=None, **options):
-    api = connect(None, None)
-    selection = selection or Labelled(api, "ml", "")
-    log_options = LogOptions(every_run=True, **options)
-    return LogStream(lambda emit: Session(api, selection, log_options, emit, over=over or threading.Event()).run())
 
 
 def crash(pod, output):

@@ -122,7 +122,7 @@ def test_a_replay_that_begins_with_the_end_of_a_long_line():
     cursor = Cursor()
     assert read(cursor, records) == b"long line\nend"
     assert read(cursor, records) == b""
-    assert cursor.in_step
+    assert cursor.found_place
 
 
 @pytest.mark.parametrize("ending", [b"", b"\n"])

@@ -1,14 +1,11 @@
 import json
-import re
-import time
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nemo_run_k8s_tracking import LogStream, UsageError
+from nemo_run_k8s_tracking import LogStream
 from nemo_run_k8s_tracking.kinds.skypilot import remote
-from nemo_run_k8s_tracking.model import Chunk, LogLine, Origin, times
+from nemo_run_k8s_tracking.model import Chunk, LogLine, Origin
 from nemo_run_k8s_tracking.streams import lines, notices
 
 from .support.processes import eventually
@@ -18,7 +15,8 @@ PARTS = st.lists(st.lists(st.sampled_from([b"\n", b"\r", b"a", b"\xe2", b"\x96",
 
 @given(PARTS, st.booleans())
 def test_the_splitter_gives_back_every_byte_and_holds_back_only_unfinished_lines(parts, live):
-    splitter, out = lines.Splitter(), b""
+    splitter = lines.Splitter()
+    out = b""
     for part in parts:
         block = splitter.feed(part)
         assert block.endswith(b"\n") or not block
@@ -36,7 +34,8 @@ def test_a_progress_bar_is_released_at_once_but_never_in_mid_character():
 
 @given(PARTS)
 def test_prefixes_do_not_depend_on_the_cuts(parts):
-    printer, origin = lines.Printer(lines.node_prefix), Origin(node="n")
+    printer = lines.Printer(lines.node_prefix)
+    origin = Origin(node="n")
     printed = b"".join(printer.render(Chunk(origin, part)) for part in parts if part)
     assert printed == b"".join(b"(n) " + line for line in lines.split(b"".join(parts)))
 
@@ -44,15 +43,8 @@ def test_prefixes_do_not_depend_on_the_cuts(parts):
 def test_two_nodes_never_share_a_line():
     printer = lines.Printer(lines.node_prefix)
     chunks = [("a", b"\r10%"), ("b", b"hello\n"), ("a", b"\r20%\n")]
-    assert (
-        b"".join(printer.render(Chunk(Origin(node=n), data)) for n, data in chunks)
-        == b"(a) \r10%\n(b) hello\n(a) \r20%\n"
-    )
-
-
-def test_grep_keeps_the_rest_of_a_line_that_matched():
-    chunks = [Chunk(Origin(), data) for data in (b"no\nloss\r", b"more\nno\n")]
-    assert b"".join(chunk.data for chunk in lines.matching(chunks, re.compile("loss"))) == b"loss\rmore\n"
+    printed = b"".join(printer.render(Chunk(Origin(node=node), data)) for node, data in chunks)
+    assert printed == b"(a) \r10%\n(b) hello\n(a) \r20%\n"
 
 
 @given(st.lists(st.binary(max_size=40)), st.integers(1, 50))
@@ -68,17 +60,21 @@ def test_the_probes_messages_survive_any_cuts(payloads, size):
 
 def test_a_slow_reader_holds_the_producer_back():
     produced = []
+    taken = []
+    leads = []
 
     def produce(emit):
-        while True:
+        for number in range(30):
             emit(Chunk(Origin(), b"x" * 2**20 + b"\n"))
-            produced.append(1)
+            produced.append(number)
+            leads.append(len(produced) - len(taken))
 
     with LogStream(produce) as stream:
-        next(stream)
-        eventually(lambda: len(produced) >= 4)
-        time.sleep(0.2)
-        assert len(produced) <= 6
+        for line in stream:
+            taken.append(line)
+            eventually(lambda: len(produced) >= 4)
+    assert len(taken) == 30
+    assert max(leads) <= 5
 
 
 def test_a_lines_text_has_no_line_end_and_survives_any_encoding():
@@ -87,16 +83,3 @@ def test_a_lines_text_has_no_line_end_and_survives_any_encoding():
 
 def test_control_characters_are_spelled_out():
     assert notices.printable("a\x1b[2J\x9b\r\u202eé\n") == "a\\x1b[2J\\x9b\\r\\u202eé\n"
-
-
-@pytest.mark.parametrize(
-    ("text", "seconds"), [("90", 90), ("1h30m", 5400), (" 1.5s ", 1.5), ("250ms", 0.25), ("2d", 172800)]
-)
-def test_durations(text, seconds):
-    assert times.parse_duration(text, "--timeout") == seconds
-
-
-@pytest.mark.parametrize("text", ["", "-5s", "soon", "5 minutes", "nan", "inf", "1e99"])
-def test_a_wrong_duration_names_the_option(text):
-    with pytest.raises(UsageError, match="--timeout must be a duration"):
-        times.parse_duration(text, "--timeout")

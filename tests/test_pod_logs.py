@@ -11,6 +11,7 @@ from nemo_run_k8s_tracking import CannotAskError, NotFoundError, UsageError, pod
 
 from .support.background import our_threads, when
 from .support.fake_api import Refusal
+from .support.fake_log import RECORD_BYTES
 from .support.fake_objects import PlainPod, metadata
 from .support.processes import eventually, numbered, raw
 from .support.relay import Relay
@@ -22,7 +23,8 @@ def test_bytes_are_bytes(pod, follow):
     pod.log.write(log)
     pod.exit()
     stream = pod_logs("web", follow=follow)
-    assert (raw(stream), stream.gaps) == (log, [])
+    assert raw(stream) == log
+    assert stream.gaps == []
 
 
 def test_a_line_arrives_at_once_with_its_pod_container_and_time(pod, api):
@@ -31,12 +33,10 @@ def test_a_line_arrives_at_once_with_its_pod_container_and_time(pod, api):
         line = next(stream)
         pod.log.write(b"\r50%")
         assert next(stream).raw == b"\r50%"
-    assert (line.text, line.pod, line.container, line.timestamp.timestamp()) == (
-        "hello",
-        "web",
-        "app",
-        1_700_000_000.25,
-    )
+    assert line.text == "hello"
+    assert line.pod == "web"
+    assert line.container == "app"
+    assert line.timestamp.timestamp() == 1_700_000_000.25
 
 
 def test_the_request_is_the_clients_own_follow(pod, api):
@@ -116,7 +116,53 @@ def test_a_tail_of_a_log_whose_stamps_run_backwards(pod):
     assert next(stream).text == "err"
     pod.log.write(b"new\n")
     pod.exit()
-    assert (raw(stream), stream.gaps) == (b"new\n", [])
+    assert raw(stream) == b"new\n"
+    assert stream.gaps == []
+
+
+def test_a_line_whose_newline_comes_late_is_no_gap(pod):
+    pod.log.write(b"short\n" + b"x" * 3_000_000, at=1_700_000_000)
+    pod.log.write(b"\nend", at=1_700_000_003)
+    pod.exit()
+    stream = pod_logs("web", follow=True)
+    assert raw(stream) == b"short\n" + b"x" * 3_000_000 + b"\nend"
+    assert stream.gaps == []
+
+
+@pytest.mark.parametrize(("tail", "shown"), [(0, b""), (1, b"\r99%")])
+def test_a_tail_that_begins_within_a_progress_bar_goes_on(pod, api, tail, shown):
+    for percent in range(100):
+        pod.log.write(b"\r%d%%" % percent, at=1_700_000_000 + percent)
+    stream = pod_logs("web", follow=True, tail=tail)
+
+    def is_streaming():
+        return any(request.get("follow") for request in api.asked("/log"))
+
+    with when(is_streaming, lambda: pod.log.write(b"\r100%\ndone\n"), pod.exit):
+        assert raw(stream) == shown + b"\r100%\ndone\n"
+    assert stream.gaps == []
+
+
+def test_a_tail_of_one_unfinished_line_of_megabytes(pod):
+    pod.log.write(b"x" * 200 * RECORD_BYTES)
+    stream = pod_logs("web", tail=100)
+    assert raw(stream) == b"x" * 100 * RECORD_BYTES
+    assert stream.gaps == []
+
+
+def test_a_later_pod_that_has_crashed_already_is_read_from_its_first_run(api):
+    first = PlainPod(api, "a", labels={"app": "x"})
+    first.log.write(b"first\n")
+    stream = pod_logs(selector="app=x", follow=True)
+    assert next(stream).text == "first"
+    second = PlainPod(api, "b")
+    second.log.write(b"Traceback\n")
+    second.restart()
+    second.log.write(b"again\n")
+    second.exit()
+    second.json["metadata"]["labels"] = {"app": "x"}
+    first.exit()
+    assert raw(stream) == b"Traceback\nagain\n"
 
 
 def test_a_plain_read_ends_though_a_progress_bar_never_does(pod, api):
@@ -139,7 +185,8 @@ def test_a_restart_while_disconnected(pod, api, capsys, status_lags):
     assert [next(stream).text, next(stream).text] == ["A2", "B"]
     pod.status["restartCount"] = 1
     pod.exit()
-    assert (raw(stream), stream.gaps) == (b"", [])
+    assert raw(stream) == b""
+    assert stream.gaps == []
     assert capsys.readouterr().err.count("restarted") == 1
 
 
@@ -153,12 +200,30 @@ def test_what_cannot_be_recovered_is_a_gap(pod, api, capsys, loss):
     pod.log.current = [(time.time_ns(), b"9\n")]
     pod.exit()
     assert raw(stream) == (b"9\n" if loss == "rotated" else b"")
-    assert [(gap.pod, loss in gap.message) for gap in stream.gaps] == [("web", True)]
+    (gap,) = stream.gaps
+    assert gap.pod == "web"
+    assert loss in gap.message
     assert "gap: lines of pod web" in capsys.readouterr().err
 
 
+def test_a_rotation_during_a_plain_read_is_a_gap_though_the_new_file_is_empty(pod):
+    pod.log.write(b"1\n2\n")
+    pod.log.faults = [("reset", 33)]
+    serve = pod.log.serve
+
+    def rotate_afterwards(*request):
+        serve(*request)
+        pod.log.current = []
+
+    pod.log.serve = rotate_afterwards
+    stream = pod_logs("web")
+    assert raw(stream) == b"1\n"
+    assert len(stream.gaps) == 1
+
+
 def test_a_follower_waits_for_the_start_and_says_why(pod, api, capsys):
-    pod.status["state"], pod.json["status"]["phase"] = {"waiting": {"reason": "ContainerCreating"}}, "Pending"
+    pod.status["state"] = {"waiting": {"reason": "ContainerCreating"}}
+    pod.json["status"]["phase"] = "Pending"
     api.add("events", {"metadata": metadata("e"), "reason": "FailedMount", "message": 'secret "s" not found'})
     api.refusals.append(Refusal(400, "/log", times=3, message="is waiting to start: ContainerCreating"))
     pod.log.write(numbered(3))
@@ -168,7 +233,8 @@ def test_a_follower_waits_for_the_start_and_says_why(pod, api, capsys):
 
 
 def test_a_timeout_that_is_given_bounds_the_wait_for_the_start(pod):
-    pod.status["state"], pod.json["status"]["phase"] = {"waiting": {"reason": "ErrImagePull"}}, "Pending"
+    pod.status["state"] = {"waiting": {"reason": "ErrImagePull"}}
+    pod.json["status"]["phase"] = "Pending"
     with pytest.raises(CannotAskError, match=r"--pod-running-timeout.*ErrImagePull"):
         raw(pod_logs("web", follow=True, pod_running_timeout=0.2))
 
@@ -182,11 +248,13 @@ def test_a_kubelet_error_is_an_error(pod, follow):
 
 
 def test_ignore_errors_goes_on_and_reports_a_gap(api):
-    broken, fine = (PlainPod(api, name, labels={"app": "x"}) for name in "ab")
+    broken = PlainPod(api, "a", labels={"app": "x"})
+    fine = PlainPod(api, "b", labels={"app": "x"})
     broken.log.kubelet_error = b"unable to retrieve container logs"
     fine.log.write(b"fine\n")
     stream = pod_logs(selector="app=x", ignore_errors=True)
-    assert (raw(stream), [gap.pod for gap in stream.gaps]) == (b"fine\n", ["a"])
+    assert raw(stream) == b"fine\n"
+    assert [gap.pod for gap in stream.gaps] == ["a"]
 
 
 def test_a_selector_picks_up_a_later_pod_from_its_first_line(api):
@@ -239,7 +307,12 @@ def test_an_idle_stream_stops_and_leaves_nothing(pod, api, how):
         ({"target": "web", "container": "app", "all_containers": True}, "exclude each other"),
         ({"target": "web", "since": "1m", "since_time": "2024-01-01T00:00:00Z"}, "only one of"),
         ({"target": "web", "since_time": "yesterday"}, "--since-time must be"),
-        ({"target": "web", "tail": -2}, "--tail"),
+        ({"target": "web", "since_time": "0001-01-01T00:00:00+23:00"}, "--since-time must be"),
+        ({"target": "web", "since": "9" * 30 + "h"}, "--since must be"),
+        ({"target": "web", "until": "9" * 30}, "--until must be"),
+        ({"target": "web", "tail": -2}, "--tail must be from -1"),
+        ({"target": "web", "tail": 2**63}, "--tail must be from -1"),
+        ({"target": "web", "limit_bytes": 2**63}, "--limit-bytes must be from 0"),
         ({"target": "web", "grep": "("}, "not a regular expression"),
         ({"target": "web", "container": "nope"}, "-c takes: app"),
         ({"target": "web?x=1"}, "not a Kubernetes name"),
@@ -265,7 +338,8 @@ def test_an_evicted_pod_whose_log_is_gone_ends_with_what_came_and_a_gap(pod, api
     api.refusals.append(Refusal(400, "/log", message="container is not available"))
     pod.json["status"] = {"phase": "Failed", "reason": "Evicted"}
     pod.log.running = False
-    assert (raw(stream), len(stream.gaps)) == (b"fatal: no newline", 1)
+    assert raw(stream) == b"fatal: no newline"
+    assert len(stream.gaps) == 1
 
 
 @pytest.mark.parametrize(("status", "message"), [(404, 'nodes "n" not found'), (500, "x509: certificate has expired")])

@@ -7,7 +7,8 @@ import signal
 import pytest
 
 from nemo_run_k8s_tracking import find_job, pod_logs
-from tests.support.processes import Running, eventually, nemo_k8s, numbered
+from tests.support.containers import job_log
+from tests.support.processes import Running, eventually, nemo_k8s, numbered, raw
 from tests.support.relay import Relay
 
 from ..cluster import tool
@@ -50,11 +51,10 @@ def followers(ns, kubeconfigs, script=STEADY):
 def assert_whole(started, expected):
     for name, follower in started.items():
         result = follower.finish(240)
-        assert (result.code, result.raw == expected, "gap" in result.err) == (0, True, False), (
-            name,
-            len(result.raw),
-            result.err,
-        )
+        is_whole = result.raw == expected  # pytest would take minutes to show the difference.
+        assert result.code == 0, (name, result.err)
+        assert is_whole, (name, len(result.raw), result.err)
+        assert "gap" not in result.err, name
 
 
 def test_resets_closes_and_stalls(ns):
@@ -118,8 +118,59 @@ def test_a_container_that_restarts(ns):
     script = 'echo x >>/dev/shm/runs; run=$(wc -l </dev/shm/runs); seq -f "run $run %.0f" 500; sleep 2; [ $run = 3 ]'
     ns.pod("flaky", script, restartPolicy="OnFailure")
     result = nemo_k8s("pod-logs", "-f", "flaky")
-    assert (result.code, result.raw) == (0, b"".join(numbered(500, f"run {run}") for run in (1, 2, 3)))
-    assert (result.err.count("restarted"), "gap" in result.err) == (2, False)
+    assert result.code == 0
+    assert result.raw == b"".join(numbered(500, f"run {run}") for run in (1, 2, 3))
+    assert result.err.count("restarted") == 2
+    assert "gap" not in result.err
+
+
+def test_a_long_line_whose_newline_comes_late(ns):
+    ns.pod("long", r"echo short; sleep 2; head -c 3000000 /dev/zero | tr '\0' x; sleep 3; echo; printf end")
+    result = nemo_k8s("pod-logs", "-f", "long")
+    assert result.code == 0
+    assert [len(line) for line in result.raw.split(b"\n")] == [5, 3_000_000, 3]
+    assert "gap" not in result.err
+
+
+def test_a_tail_that_begins_within_a_long_line(ns):
+    digits = r"seq 20000 | tr '\n' ' '"
+    ns.pod("bar", f"{digits}; touch /tmp/written; {GATE.format('go')}; echo; echo done")
+    eventually(lambda: ns.kubectl("exec", "bar", "--", "ls", "/tmp/written", check=False))
+    with Running("nemo-k8s", "pod-logs", "-f", "bar", "--tail", 1) as follower:
+        follower.expect("1")
+        ns.shell("bar", "touch /tmp/go")
+        result = follower.finish()
+    assert result.raw.endswith(b"20000 \ndone\n")
+    assert ns.kubectl("logs", "bar").endswith(result.raw)
+    assert "gap" not in result.err
+
+
+def test_an_init_container_that_fails(ns):
+    ns.pod("stuck", "echo never", initContainers=[ns.container("echo no such bucket; exit 3", "fetch")])
+    result = nemo_k8s("pod-logs", "-f", "stuck")
+    assert result.code == 1
+    assert "Init container fetch of pod stuck exited with code 3" in result.err
+    assert raw(job_log()) == b"no such bucket\n"
+
+
+def test_an_init_container_in_a_crash_loop(ns):
+    init = ns.container("echo no such bucket; exit 3", "fetch")
+    ns.pod("stuck", "echo never", initContainers=[init], restartPolicy="OnFailure")
+    with Running("nemo-k8s", "pod-logs", "-f", "stuck") as follower:
+        follower.expect("Init container fetch of pod stuck exited with code 3, and is being restarted")
+    with job_log(follow=True) as stream:
+        assert next(stream).text == "no such bucket"
+
+
+def test_a_jobs_log_has_the_run_that_crashed(ns):
+    first = r"seq -f 'line %.0f' 20000; head -c 100000 /dev/zero | tr '\0' x; echo; touch /dev/shm/ran; exit 1"
+    ns.pod("again", f"if [ -e /dev/shm/ran ]; then echo again; sleep 900; else {first}; fi", restartPolicy="OnFailure")
+    eventually(lambda: ns.kubectl("logs", "again", check=False) == b"again\n")
+    eventually(lambda: ns.get("pod", "again")["status"]["containerStatuses"][0]["restartCount"])
+    ending = b"x" * 100_000 + b"\nagain\n"
+    assert raw(job_log()) == numbered(20_000) + ending
+    assert raw(job_log(tail=3)) == b"line 20000\n" + ending
+    assert raw(job_log(tail_bytes=100_010)) == b"line 20000\n" + ending
 
 
 def test_rotation_while_connected_loses_nothing_and_while_away_is_a_gap(ns):
@@ -137,8 +188,10 @@ def test_rotation_while_connected_loses_nothing_and_while_away_is_a_gap(ns):
         relay.down = False
         recovered = [line.text for line in away]
     assert result.raw == b"first\n" + numbered(120_000, pad) + b"last\n", result.err
-    assert (recovered[-1], len(recovered) < 120_000) == ("last", True)
-    assert ["rotated" in gap.message for gap in away.gaps] == [True]
+    assert recovered[-1] == "last"
+    assert len(recovered) < 120_000
+    (gap,) = away.gaps
+    assert "rotated" in gap.message
 
 
 def test_a_jobs_next_pod_and_a_later_container_are_picked_up(ns):
@@ -163,7 +216,9 @@ def test_a_burst_before_a_crash_every_time(ns):
     ns.stand_in(jobs=[{"name": "burst", "run": "sleep 2; seq -f 'line %.0f' 300000; echo crash; exit 1"}] * 3)
     for follower in [Running("nemo-k8s", "logs", "-f", "train", "--job", job) for job in (1, 2, 3)]:
         result = follower.finish()
-        assert (result.code, result.raw == numbered(300_000) + b"crash\n") == (100, True)
+        is_whole = result.raw == numbered(300_000) + b"crash\n"
+        assert result.code == 100
+        assert is_whole
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "killed", "abandoned"])

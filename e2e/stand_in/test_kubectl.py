@@ -17,6 +17,11 @@ head -c 100000 /dev/zero | tr '\0' x; printf '\n2024-01-01T00:00:00.000000000Z s
 """
 
 
+def runs_again(ns, pod):
+    (status,) = ns.get("pod", pod)["status"]["containerStatuses"]
+    return status["restartCount"] and status["ready"]
+
+
 @pytest.fixture(scope="module")
 def things(tmp_path_factory):
     with Namespace(tmp_path_factory.mktemp("kubectl")) as ns:
@@ -56,13 +61,8 @@ def things(tmp_path_factory):
             ns.await_phase(pod, "Succeeded")
         ns.kubectl("wait", "--for=condition=Complete", "job/once", "--timeout=90s")
         ns.kubectl("rollout", "status", "deploy/web", "--timeout=90s")
-        eventually(
-            lambda: (
-                (each := ns.get("pod", "again")["status"]["containerStatuses"][0])["restartCount"] and each["ready"]
-            ),
-            90,
-        )
-        time.sleep(2)
+        eventually(lambda: runs_again(ns, "again"), 90)
+        time.sleep(2)  # so that every line is too old for `--since 1s`
         yield ns
 
 
@@ -80,7 +80,10 @@ def both(ns, arguments):
         "pod/odd --timestamps",
         "odd --prefix --timestamps -f",
         "odd --tail 1",
+        "odd --tail 3",
         "odd --tail=5",
+        "odd --tail 9223372036854775807",
+        "odd --since-time 0001-01-01T00:00:01Z",
         "odd --tail 12 -f",
         "odd --tail -1",
         "odd --since 1h",
@@ -106,7 +109,8 @@ def both(ns, arguments):
 def test_the_same_bytes(things, arguments):
     ours, theirs = both(things, arguments)
     assert theirs.raw
-    assert (ours.code, ours.raw) == (0, theirs.raw), ours.err
+    assert ours.code == 0, ours.err
+    assert ours.raw == theirs.raw
 
 
 @pytest.mark.parametrize(
@@ -115,16 +119,22 @@ def test_the_same_bytes(things, arguments):
 def test_the_same_lines_where_kubectls_order_is_random(things, arguments):
     ours, theirs = both(things, arguments)
     assert len(theirs.raw.splitlines()) > 1
-    assert (ours.code, sorted(ours.raw.splitlines())) == (0, sorted(theirs.raw.splitlines()))
+    assert ours.code == 0, ours.err
+    assert sorted(ours.raw.splitlines()) == sorted(theirs.raw.splitlines())
 
 
 @pytest.mark.parametrize("arguments", ["odd --tail 0", "odd --since 1s", "-l kind=none"])
 def test_nothing_where_kubectl_prints_nothing(things, arguments):
-    assert [(each.code, each.raw) for each in both(things, arguments)] == [(0, b"")] * 2
+    for result in both(things, arguments):
+        assert result.code == 0
+        assert result.raw == b""
 
 
 @pytest.mark.parametrize(
     "arguments", ["absent", "odd -p", "many -c absent", "many --all-containers -f --max-log-requests 2", "odd -l a=b"]
 )
 def test_an_error_where_kubectl_has_one(things, arguments):
-    assert [(each.code != 0, each.raw, bool(each.err)) for each in both(things, arguments)] == [(True, b"", True)] * 2
+    for result in both(things, arguments):
+        assert result.code != 0
+        assert result.raw == b""
+        assert result.err

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
+from dataclasses import replace
 from datetime import datetime
 
 from ..kube import kubeconfig as kubeconfigs
 from ..kube.api import Api
-from ..kube.logs.options import LogOptions
+from ..kube.logs.options import LARGEST_COUNT, LogOptions
 from ..kube.logs.selection import Labelled, select
 from ..kube.logs.session import Session
 from ..model import Emit, times
 from ..model.errors import UsageError
 from ..streams import lines
 from ..streams.channel import LogStream
+from ..streams.matcher import Matcher
 
+_ALL_LINES = -1
 _SELECTOR_TAIL = 10
 
 
@@ -50,31 +54,30 @@ def pod_logs(
     `follow` it waits for the start, carries on through restarts, and ends when the containers have ended for good.
     Wrong arguments raise UsageError at once; NotFoundError and CannotAskError come while iterating.
     """
-    for wrong, message in [
-        (bool(target) == bool(selector), "give either a pod (or TYPE/NAME) or a selector (-l)"),
-        (all_containers and container, "--all-containers and a container's name exclude each other"),
-        (since and since_time, "give only one of --since and --since-time"),
-        (tail is not None and tail < -1, "--tail must be -1 (all lines) or more"),
-        (limit_bytes and limit_bytes < 0, "--limit-bytes must be greater than 0"),
-        (max_log_requests < 1, "--max-log-requests must be at least 1"),
-    ]:
-        if wrong:
-            raise UsageError(message)
+    if bool(target) == bool(selector):
+        raise UsageError("give either a pod (or TYPE/NAME) or a selector (-l)")
+    if all_containers and container:
+        raise UsageError("--all-containers and a container's name exclude each other")
+    if since and since_time:
+        raise UsageError("give only one of --since and --since-time")
+    _check_count(tail, "--tail", least=_ALL_LINES)
+    _check_count(limit_bytes, "--limit-bytes", least=0)
+    _check_count(max_log_requests, "--max-log-requests", least=1)
     if tail is None and selector:
         tail = _SELECTOR_TAIL
-    start = since_time and times.rfc3339(times.parse_time(since_time, "--since-time") // times.NANOSECONDS)
+
+    pattern = None if grep is None else lines.compile_pattern(grep, "--grep")
     options = LogOptions(
         container=container,
         all_containers=all_containers,
         follow=follow,
         previous=previous,
-        tail=None if tail == -1 else tail,
+        tail=None if tail == _ALL_LINES else tail,
         since=times.parse_duration(since or 0, "--since") or None,
-        since_time=start or None,
+        since_time=_since_time(since_time) if since_time else None,
         until=None if until is None else _until(until),
         timestamps=timestamps,
         limit_bytes=limit_bytes or None,
-        grep=None if grep is None else lines.compile_pattern(grep, "--grep"),
         ignore_errors=ignore_errors,
         max_log_requests=max_log_requests,
         pod_running_timeout=times.parse_duration(pod_running_timeout or 0, "--pod-running-timeout") or None,
@@ -85,9 +88,20 @@ def pod_logs(
 
     def produce(emit: Emit) -> None:
         selection = select(api, namespace, target, all_pods) if target else Labelled(api, namespace, selector or "")
-        Session(api, selection, options, emit).run()
+        with Matcher(pattern) if pattern else contextlib.nullcontext() as matcher:
+            Session(api, selection, replace(options, grep=matcher), emit).run()
 
     return LogStream(produce, lines.pod_prefix if prefix or all_pods else lines.no_prefix)
+
+
+def _check_count(count: int | None, option: str, least: int) -> None:
+    if count is not None and not least <= count <= LARGEST_COUNT:
+        raise UsageError(f"{option} must be from {least} to {LARGEST_COUNT}")
+
+
+def _since_time(value: str | datetime) -> str:
+    seconds = times.parse_time(value, "--since-time") // times.NANOSECONDS
+    return times.rfc3339(max(seconds, 0))  # No log is older, and the API takes no three-digit year.
 
 
 def _until(value: times.Duration | datetime) -> int:

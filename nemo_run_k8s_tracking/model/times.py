@@ -6,13 +6,15 @@ import math
 import re
 from datetime import datetime, timedelta, timezone
 
+import durationpy
+
 from .errors import UsageError
 
 NANOSECONDS = 10**9
 _RFC3339 = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.(\d+))?(Z|[+-]\d\d:\d\d)", re.IGNORECASE)
-_SPAN = re.compile(r"(\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h|d)")
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_LONGEST = 100 * 365 * 86400
+_LONGEST_YEARS = 100
+_LONGEST = timedelta(days=365 * _LONGEST_YEARS).total_seconds()
+_LONGEST_ECHO = 40
 
 Duration = float | str | timedelta
 
@@ -43,25 +45,41 @@ def rfc3339(seconds: float) -> str:
 def parse_time(value: str | datetime, option: str) -> int:
     """Return a user's time as Unix nanoseconds. A naive datetime is local time."""
     try:
-        return nanoseconds(value.astimezone().isoformat() if isinstance(value, datetime) else value.strip())
-    except ValueError:
-        raise UsageError(f"{option} must be a time with a zone, like 2025-01-31T09:00:00Z, not {value!r}") from None
+        text = value.astimezone(timezone.utc).isoformat() if isinstance(value, datetime) else value.strip()
+        nanos = nanoseconds(text)
+        as_datetime(nanos)  # Its zone may take it out of the years 1 to 9999.
+    except (ValueError, OverflowError):
+        expected = "a time with a zone, like 2025-01-31T09:00:00Z, in the years 1 to 9999"
+        raise UsageError(f"{option} must be {expected}, not {_echo(value)}") from None
+    return nanos
 
 
 def parse_duration(value: Duration, option: str) -> float:
     """Return seconds, given a number of them, a timedelta, or text like `1h30m`."""
-    if isinstance(value, timedelta):
-        seconds = value.total_seconds()
-    elif isinstance(value, str) and _SPAN.search(value) and not _SPAN.sub("", value).strip():
-        seconds = sum(float(count) * _UNITS[unit] for count, unit in _SPAN.findall(value))
-    else:
-        try:
-            seconds = float(value)
-        except (TypeError, ValueError):
-            seconds = math.nan
+    try:
+        seconds = _seconds(value)
+    except (TypeError, ValueError, OverflowError):
+        seconds = math.nan
     if not 0 <= seconds <= _LONGEST:
-        raise UsageError(f"{option} must be a duration like 30s, 5m or 1h30m, not {value!r}")
+        expected = f"a duration like 30s, 5m or 1h30m, of at most {_LONGEST_YEARS} years"
+        raise UsageError(f"{option} must be {expected}, not {_echo(value)}")
     return seconds
+
+
+def _seconds(value: Duration) -> float:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, str) and value.rstrip()[-1:].isalpha():
+        return sum(durationpy.from_str(part).total_seconds() for part in value.split())
+    return float(value)
+
+
+def _echo(value: object) -> str:
+    """Return what the user gave, cut to fit in a line."""
+    if isinstance(value, int) and abs(value) >= 10**_LONGEST_ECHO:
+        return "so large a number"  # Python may refuse to write it out.
+    text = str(value)
+    return repr(text if len(text) <= _LONGEST_ECHO else f"{text[:_LONGEST_ECHO]}...")
 
 
 def age(seconds: float) -> str:

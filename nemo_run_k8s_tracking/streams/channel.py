@@ -1,4 +1,9 @@
-"""The iterator that callers read a log from."""
+"""The iterator that callers read a log from.
+
+A producer runs in a thread of its own and emits chunks and gaps into a `Channel`, which holds a
+bounded amount. The caller's thread takes them out: as chunks, to print in bulk, or through a
+`LogStream` as lines. Closing either cancels the producer's scope, which wakes whatever it waits on.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,8 @@ from ..model import Chunk, Emit, Gap, LogLine, Origin, times
 from . import lines, notices, scope
 
 _BUFFER_BYTES = 4 << 20
-_CHUNK_OVERHEAD = 400
+_CHUNK_OVERHEAD = 400  # bytes of memory that even an empty one takes
+_CLOSING_SECONDS = 0.8  # A name lookup cannot be woken, and must not hold up Ctrl-C.
 
 
 class Channel:
@@ -49,7 +55,7 @@ class Channel:
         with self._changed:
             self._changed.notify_all()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(0.8)
+            self._thread.join(_CLOSING_SECONDS)
 
     def _get(self) -> Chunk | Gap | None:
         with self._changed:
@@ -95,16 +101,19 @@ def _size(item: Chunk | Gap) -> int:
 def log_lines(channel: Channel, prefix: Callable[[Origin], bytes]) -> Iterator[LogLine]:
     unfinished: set[Origin] = set()
     for chunk in channel:
-        origin, label = chunk.origin, prefix(chunk.origin)
+        origin = chunk.origin
+        label = prefix(origin)
         for index, raw in enumerate(lines.split(chunk.data)):
             if channel.closed:
                 return
             stamp = chunk.stamps[index] if chunk.stamps else None
             timestamp = times.as_datetime(times.nanoseconds(stamp.decode())) if stamp else None
-            if label and (index or origin not in unfinished):
-                raw = label + raw
-            yield LogLine(raw, origin.pod, origin.container, origin.node, timestamp)
-        (unfinished.discard if chunk.data.endswith(b"\n") else unfinished.add)(origin)
+            starts_line = index > 0 or origin not in unfinished
+            yield LogLine(label + raw if starts_line else raw, origin.pod, origin.container, origin.node, timestamp)
+        if chunk.data.endswith(b"\n"):
+            unfinished.discard(origin)
+        else:
+            unfinished.add(origin)
 
 
 class LogStream(Iterator[LogLine]):

@@ -1,14 +1,17 @@
-"""Cutting bytes into lines, and putting names before them. No I/O."""
+"""Cutting bytes into lines, picking some, and putting names before them."""
 
 from __future__ import annotations
 
 import io
+import itertools
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from ..model import Chunk, Origin
 from ..model.errors import UsageError
+from .matcher import Matcher
 
 LONGEST_LINE = 1 << 20
 _UNFINISHED_CHARACTER = re.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z")
@@ -33,11 +36,14 @@ class Splitter:
     def feed(self, data: bytes) -> bytes:
         """Return the lines that are now whole, and the start of one that has grown too long to hold."""
         cut = data.rfind(b"\n") + 1
+        whole = b""
         if cut:
-            whole, self._held, self._in_progress_bar = self._held + data[:cut], data[cut:], False
-        else:
-            whole, self._held = b"", self._held + data
-        return whole + self._release() if len(self._held) >= LONGEST_LINE else whole
+            whole = self.flush() + data[:cut]
+            self._in_progress_bar = False
+        self._held += data[cut:]
+        if len(self._held) >= LONGEST_LINE:
+            return whole + self._release()
+        return whole
 
     def progress(self) -> bytes:
         """Return the unfinished line if it is a progress bar, whose newline may be hours away."""
@@ -45,41 +51,54 @@ class Splitter:
         return self._release() if self._in_progress_bar else b""
 
     def flush(self) -> bytes:
-        rest, self._held = self._held, b""
+        rest = self._held
+        self._held = b""
         return rest
 
     def _release(self) -> bytes:
-        unfinished = _UNFINISHED_CHARACTER.search(self._held[-3:])
-        cut = len(self._held) - (len(unfinished[0]) if unfinished else 0)
-        released, self._held = self._held[:cut], self._held[cut:]
-        return released
+        """Return what is held, except for a character whose last bytes are still to come."""
+        held = self.flush()
+        if unfinished := _UNFINISHED_CHARACTER.search(held[-3:]):
+            self._held = unfinished[0]
+        return held.removesuffix(self._held)
 
 
 class Grep:
-    """Picks the lines of one stream that match. Once a piece has matched, the rest of its line follows."""
+    """Picks the lines of one stream that match. Once a piece has, the rest of its line follows."""
 
-    def __init__(self, pattern: re.Pattern[str]) -> None:
-        self._pattern = pattern
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher = matcher
         self._in_match = False
 
-    def __call__(self, piece: bytes) -> bool:
-        keep = self._in_match or bool(self._pattern.search(piece.decode(errors="replace").removesuffix("\n")))
-        self._in_match = keep and not piece.endswith(b"\n")
-        return keep
+    def keeps(self, pieces: list[bytes]) -> list[bool]:
+        """Return for each of the stream's next pieces whether it is picked."""
+        kept = []
+        for piece, found in zip(pieces, self._matcher.search(pieces), strict=True):
+            keep = found or self._in_match
+            self._in_match = keep and not piece.endswith(b"\n")
+            kept.append(keep)
+        return kept
 
 
 def matching(chunks: Iterable[Chunk], pattern: re.Pattern[str]) -> Iterator[Chunk]:
-    greps: dict[Origin, Grep] = defaultdict(lambda: Grep(pattern))
-    for chunk in chunks:
-        if data := b"".join(line for line in split(chunk.data) if greps[chunk.origin](line)):
-            yield Chunk(chunk.origin, data)
+    with Matcher(pattern) as matcher:
+        greps: dict[Origin, Grep] = defaultdict(lambda: Grep(matcher))
+        for chunk in chunks:
+            pieces = split(chunk.data)
+            if data := b"".join(itertools.compress(pieces, greps[chunk.origin].keeps(pieces))):
+                yield Chunk(chunk.origin, data)
 
 
 def compile_pattern(text: str, option: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
     except re.error as error:
-        raise UsageError(f"{option} is not a regular expression ({error}); escape special characters with \\") from None
+        why = textwrap.shorten(str(error), 80)
+        raise UsageError(f"{option} is not a regular expression ({why}); escape special characters with \\") from None
+    except RecursionError:
+        raise UsageError(f"{option} is nested too deeply") from None
+    except (OverflowError, ValueError):
+        raise UsageError(f"{option} has a repeat count that is too large, or flags that conflict") from None
 
 
 def node_prefix(origin: Origin) -> bytes:
@@ -106,7 +125,8 @@ class Printer:
         self._unfinished: Origin | None = None
 
     def render(self, chunk: Chunk) -> bytes:
-        data, prefix = chunk.data, self._prefix(chunk.origin)
+        data = chunk.data
+        prefix = self._prefix(chunk.origin)
         start = prefix
         if self._unfinished == chunk.origin:
             start = b""
@@ -116,5 +136,6 @@ class Printer:
         self._unfinished = None if finished else chunk.origin
         if prefix:
             data = data.replace(b"\n", b"\n" + prefix)
-            data = data[: -len(prefix)] if finished else data
+            if finished:
+                data = data.removesuffix(prefix)
         return start + data

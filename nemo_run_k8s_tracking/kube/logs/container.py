@@ -40,7 +40,7 @@ class ContainerLog:
         self._reader = Reader(self._endpoint, self._on_pieces)
         self._filter = Filter(options)
         self._once = notices.Once()
-        self._last_gap: Gap | None = None
+        self._last_gap_after: str | None = None
         self._refusal = ""
         self._had_lines = False
         self._started = False
@@ -133,7 +133,7 @@ class ContainerLog:
             if step is Step.STREAM:
                 self._reader.stream()
             elif step is Step.READ_TAIL:
-                return self._read_tail()
+                self._read_tail()
             else:
                 previous = self._options.previous or step is not Step.READ_CURRENT
                 self._reader.read(self._budget, previous)
@@ -145,9 +145,11 @@ class ContainerLog:
                 return follower.Gone(self.has_run)
             self._refusal = str(error)
             return follower.Refused()
-        return follower.Read(self._reader.cursor.in_step)
+        cursor = self._reader.cursor
+        # A tail may have taken its cursor from the previous run, where finding a place is no news.
+        return follower.Read(cursor.found_place and step is not Step.READ_TAIL, cursor.seeking)
 
-    def _read_tail(self) -> Event:
+    def _read_tail(self) -> None:
         options = self._options
         if options.every_run or options.tail_bytes is not None:
             tail = read_tail(self._endpoint, self._position.container, self._budget)
@@ -157,18 +159,16 @@ class ContainerLog:
             for batch in tail.batches():
                 self._show(batch)
             if not tail.current_run_is_empty:
-                self._advance(follower.Lines(continued=False))
+                self._advance(follower.Lines(found_place=False))
         else:
             # For a tail of 0, one record is read and not shown, to have a place to resume from.
             self._reader.read(self._budget, options.previous, tail=options.tail or 1)
-        in_step = self._reader.cursor.in_step
         if self._position.mode is Mode.FOLLOW:
             self._reader.anchor()
-        return follower.Read(in_step)
 
     def _on_pieces(self, pieces: list[Piece]) -> None:
         self._had_lines = True
-        self._position = follower.advance(self._position, follower.Lines(self._reader.cursor.found_place))
+        self._advance(follower.Lines(self._reader.cursor.found_place))
         if not (self._position.wants_tail and self._options.tail == 0):
             self._show(pieces)
 
@@ -183,11 +183,11 @@ class ContainerLog:
             with contextlib.suppress(PlaceLost):
                 self._reader.flush()
         stamp = self._reader.cursor.stamp
+        if stamp == self._last_gap_after:
+            return
+        self._last_gap_after = stamp
         after = f" after {stamp}" if stamp else ""
-        gap = Gap(f"lines of {self}{after} may be missing: {loss.value}", self.origin.pod, self.name)
-        if gap != self._last_gap:
-            self._emit(gap)
-        self._last_gap = gap
+        self._emit(Gap(f"lines of {self}{after} may be missing: {loss.value}", self.origin.pod, self.name))
 
     def _explain_wait(self) -> None:
         wait = pods.wait(self.pod, self.name)

@@ -44,6 +44,11 @@ class Piece(NamedTuple):
     stamps: list[bytes]
     starts_line: bool
 
+    @property
+    def time(self) -> int:
+        """When its first line began, in Unix nanoseconds."""
+        return _time(self.stamps[0])
+
     def split(self) -> Iterator[Piece]:
         """Yield a piece for each line."""
         for data, stamp in zip(lines.split(self.data), self.stamps, strict=True):
@@ -66,9 +71,9 @@ class Cursor:
         return self._stamp.decode()
 
     @property
-    def in_step(self) -> bool:
-        """Whether this response has reached our place, or skipped past it."""
-        return not self._seeking
+    def seeking(self) -> bool:
+        """Whether this response has yet to reach our place, or to skip past it."""
+        return self._seeking
 
     @property
     def unfinished(self) -> int:
@@ -84,7 +89,7 @@ class Cursor:
 
     def rewind(self, may_skip: bool = False) -> None:
         """Begin a new response. With `may_skip`, it is no error if that begins after our place."""
-        self.found_place = False
+        self.found_place = False  # in this response
         self._may_skip = may_skip
         self._splitter = lines.Splitter()
         self._at_line_start = True

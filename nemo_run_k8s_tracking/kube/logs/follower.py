@@ -97,8 +97,12 @@ class Container:
         state = status.get("state", {})
         exited = state.get("terminated")
         pod_ended = pods.has_ended(pod)
+        restarts = status.get("restartCount", 0)
+        last_id = status.get("lastState", {}).get("terminated", {}).get("containerID")
+        if "waiting" in state and restarts and last_id and status.get("containerID", last_id) != last_id:
+            restarts -= 1  # The next run is created and counted, but the last one is still served.
         return cls(
-            restarts=status.get("restartCount", 0),
+            restarts=restarts,
             has_run=pods.has_run(pod, name),
             running="running" in state and not pod_ended,
             backing_off="waiting" in state,
@@ -128,16 +132,17 @@ class Gone:
 
 @dataclass(frozen=True)
 class Lines:
-    """New lines were passed on; the step goes on. `continued`: they came right after our place."""
+    """New lines were passed on, and the step goes on."""
 
-    continued: bool
+    found_place: bool
 
 
 @dataclass(frozen=True)
 class Read:
-    """The step's requests are over. Not `in_step`: the file had nothing at or after our place."""
+    """The step's requests are over."""
 
-    in_step: bool
+    found_place: bool  # The last response held the last line that was passed on before it.
+    fell_short: bool = False  # It held neither that line nor any later one.
 
 
 @dataclass(frozen=True)
@@ -172,13 +177,15 @@ class Position:
 def advance(position: Position, event: Event) -> Position:
     """Return the position after the event."""
     position = replace(position, reports=())
-    match event:
-        case Seen(container):
-            return _on_seen(position, container)
-        case Gone(had_run):
-            return _on_gone(position) if had_run else _go(position, Step.DONE)
-        case Lines(continued):
-            return _on_lines(position, continued)
+    if isinstance(event, Seen):
+        return _on_seen(position, event.container)
+    if isinstance(event, Gone):
+        return _on_gone(position) if event.had_run else _go(position, Step.DONE)
+    if isinstance(event, Lines | Read) and event.found_place and position.place is Place.START:
+        # We were in this run already. So a restart overtook a request, and we missed a run.
+        position = replace(_report(position, Loss.DROPPED), place=Place.WITHIN)
+    if isinstance(event, Lines):
+        return _on_lines(position, event)
     if position.step in (Step.FINISH_PREVIOUS, Step.SEARCH_PREVIOUS):
         return _after_previous(position, event)
     return _after_current(position, event)
@@ -216,13 +223,11 @@ def _on_seen(position: Position, container: Container) -> Position:
 
 def _cross_restart(position: Position) -> Position:
     container = position.container
-    first_unread = position.run + 1 if position.place is Place.END else position.run
-    if first_unread < container.oldest_run_kept:
+    if position.place is Place.END:
+        position = replace(position, run=position.run + 1, place=Place.START)
+    if position.run < container.oldest_run_kept:
         position = _give_up_place(position, Loss.DROPPED)
-    elif position.place is Place.END:
-        position = replace(position, place=Place.START)
-
-    position = replace(position, run=max(first_unread, container.oldest_run_kept), caught_up=False)
+    position = replace(position, run=max(position.run, container.oldest_run_kept), caught_up=False)
     if position.run < container.restarts:
         return _go(position, Step.FINISH_PREVIOUS)
     return _read_current(position)
@@ -239,8 +244,9 @@ def _on_gone(position: Position) -> Position:
     return _go(position, Step.DONE)
 
 
-def _on_lines(position: Position, continued: bool) -> Position:
-    if position.place is Place.END and not continued:  # The next run, before the status shows it.
+def _on_lines(position: Position, event: Lines) -> Position:
+    if position.place is Place.END and not event.found_place:
+        # The next run has begun before the status shows it.
         position = replace(position, run=position.run + 1)
     return replace(position, place=Place.WITHIN, has_lines=True, step_had_lines=True)
 
@@ -249,7 +255,7 @@ def _after_previous(position: Position, event: Event) -> Position:
     if isinstance(event, Rotated):
         return _go(_give_up_place(position, Loss.ROTATED), position.step)
 
-    found = isinstance(event, Read) and (event.in_step or position.place is not Place.WITHIN)
+    found = isinstance(event, Read) and _is_in_step(position, event)
     if position.step is Step.FINISH_PREVIOUS:
         if not found:
             position = _report(position, Loss.DROPPED if isinstance(event, Refused) else Loss.ROTATED)
@@ -282,7 +288,8 @@ def _after_current(position: Position, event: Event) -> Position:
     # A proxy may wind up a cut cleanly, so the end is where another reading brings nothing new.
     if position.step is Step.STREAM or position.step_had_lines:
         return _go(position, Step.GET_POD)
-    if position.run == position.container.restarts:  # Or else the status is an earlier run's.
+    # Only a line of ours shows whose file this was: an empty one may be the next run's.
+    if position.place is Place.WITHIN and position.run == position.container.restarts:
         position = replace(position, place=Place.END)
     return _go(position, Step.DONE if position.container.final else Step.GET_POD)
 
@@ -291,7 +298,11 @@ def _lacks_our_place(position: Position, event: Event) -> bool:
     if not isinstance(event, Read):
         return True
     # A stream can be cut anywhere in its replay, which proves nothing.
-    return not event.in_step and position.place is Place.WITHIN and position.step is not Step.STREAM
+    return position.step is not Step.STREAM and not _is_in_step(position, event)
+
+
+def _is_in_step(position: Position, event: Read) -> bool:
+    return not (event.fell_short and position.place is Place.WITHIN)
 
 
 def _on_refused(position: Position) -> Position:

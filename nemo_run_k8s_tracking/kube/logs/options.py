@@ -1,13 +1,13 @@
-"""The options of `kubectl logs`, and applying those that the server is not asked to. No I/O."""
+"""The options of `kubectl logs`, and applying those that the server is not asked to."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...model import times
 from ...streams import lines
+from ...streams.matcher import Matcher
 from .cursor import Piece
 
 LARGEST_COUNT = 2**63 - 1  # The API's counts are 64-bit integers.
@@ -28,7 +28,7 @@ class LogOptions:
     until: int | None = None  # Unix nanoseconds
     timestamps: bool = False
     limit_bytes: int | None = None
-    grep: re.Pattern[str] | None = None
+    grep: Matcher | None = None
     ignore_errors: bool = False
     max_log_requests: int | None = None
     pod_running_timeout: float | None = None
@@ -62,19 +62,26 @@ class Filter:
             at_line_start = piece.data.endswith(b"\n")
         return b"".join(piece.data for piece in pieces), stamps
 
-    def _shape(self, pieces: Sequence[Piece]) -> Iterator[Piece]:
-        for piece in pieces:
-            for data, stamps, starts_line in piece.split():
-                if self._until is not None and times.nanoseconds(stamps[0].decode()) > self._until:
-                    self.done = True
-                if self.done:
-                    return
-                if self._grep and not self._grep(data):
-                    continue
-                if self._timestamps and starts_line:
-                    data = b"%b %b" % (stamps[0], data)
-                if self._room is not None:
-                    data = data[: self._room]
-                    self._room -= len(data)
-                    self.done = self._room == 0
-                yield Piece(data, stamps, starts_line)
+    def _shape(self, blocks: Sequence[Piece]) -> Iterator[Piece]:
+        pieces = [piece for block in blocks for piece in block.split()]
+        in_time = list(itertools.takewhile(self._is_in_time, pieces))
+        self.done = len(in_time) < len(pieces)
+        for data, stamps, starts_line in self._matching(in_time):
+            if self._room == 0:
+                break
+            if self._timestamps and starts_line:
+                data = b"%b %b" % (stamps[0], data)
+            if self._room is not None:
+                data = data[: self._room]
+                self._room -= len(data)
+            yield Piece(data, stamps, starts_line)
+        if self._room == 0:
+            self.done = True
+
+    def _is_in_time(self, piece: Piece) -> bool:
+        return self._until is None or piece.time <= self._until
+
+    def _matching(self, pieces: list[Piece]) -> Iterable[Piece]:
+        if not self._grep:
+            return pieces
+        return itertools.compress(pieces, self._grep.keeps([piece.data for piece in pieces]))

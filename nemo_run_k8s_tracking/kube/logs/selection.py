@@ -71,7 +71,9 @@ class Labelled:
     """The pods that a selector matches. It lists them in full again only when one has changed."""
 
     def __init__(self, api: Api, namespace: str, selector: str) -> None:
-        self._api, self._namespace, self._selector = api, namespace, selector
+        self._api = api
+        self._namespace = namespace
+        self._selector = selector
         self._known: dict[str, Json] = {}
 
     def pods(self, budget: retry.Budget) -> Sequence[Json]:
@@ -99,7 +101,9 @@ class Workload:
     """The pods of a Deployment, Job or the like: all, or the best one until it ends and another takes over."""
 
     def __init__(self, api: Api, namespace: str, resource: str, all_pods: bool) -> None:
-        self._api, self._resource, self._all_pods = api, resource, all_pods
+        self._api = api
+        self._resource = resource
+        self._all_pods = all_pods
         try:
             workload = api.get(resource)
         except NotFoundError as error:
@@ -119,7 +123,8 @@ class Workload:
                 notices.say(f"found {len(found)} pods, using pod/{pods.name(found[0])}; --all-pods reads them all")
         elif not any(pods.uid(pod) == self._chosen and not pods.has_ended(pod) for pod in found):
             self._passed_over.add(self._chosen)
-            self._chosen = next((uid for uid in map(pods.uid, found) if uid not in self._passed_over), self._chosen)
+            successors = (uid for uid in map(pods.uid, found) if uid not in self._passed_over)
+            self._chosen = next(successors, self._chosen)
         return [pod for pod in found if pods.uid(pod) == self._chosen]
 
     def expects_more(self, budget: retry.Budget) -> bool:
@@ -133,10 +138,12 @@ class Workload:
 def select(api: Api, namespace: str, target: str, all_pods: bool) -> Selection:
     """Return the selection for `POD` or `TYPE/NAME`."""
     kind, _, name = target.rpartition("/")
+    without_group = (kind or "pod").lower().partition(".")[0]
     for (plural, group), aliases in _WORKLOADS.items():
-        if (kind or "pod").lower().partition(".")[0] in (plural, *aliases):
-            resource = path(plural, namespace, name, group)
-            return OnePod(api, namespace, name) if plural == "pods" else Workload(api, namespace, resource, all_pods)
+        if without_group in (plural, *aliases):
+            if plural == "pods":
+                return OnePod(api, namespace, name)
+            return Workload(api, namespace, path(plural, namespace, name, group), all_pods)
     known = ", ".join(aliases[0] for aliases in _WORKLOADS.values())
     raise UsageError(f"cannot read the logs of a {kind!r}; TYPE is one of: {known}")
 
@@ -146,16 +153,24 @@ def _selector_of(workload: Json) -> str:
     if workload["kind"] in ("Service", "ReplicationController"):
         selector = {"matchLabels": selector}
     terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
-    for rule in selector.get("matchExpressions", []):
-        key, operator = rule["key"], rule["operator"]
-        presence = {"Exists": key, "DoesNotExist": f"!{key}"}.get(operator)
-        terms.append(presence or f"{key} {operator.lower()} ({','.join(rule['values'])})")
+    terms += map(_term_of, selector.get("matchExpressions", []))
     if not terms:
         raise UsageError(f"{workload['kind']} {pods.name(workload)} has no selector; name a pod instead")
     return ",".join(terms)
 
 
+def _term_of(expression: Json) -> str:
+    key = str(expression["key"])
+    operator = expression["operator"]
+    if operator == "Exists":
+        return key
+    if operator == "DoesNotExist":
+        return f"!{key}"
+    return f"{key} {operator.lower()} ({','.join(expression['values'])})"
+
+
 def _best_for_logs(pod: Json) -> tuple[object, ...]:
+    """Sort as kubectl does: scheduled, started, ready for longest, most restarted, oldest."""
     ready = pods.condition(pod, "Ready")
     return (
         not pod["spec"].get("nodeName"),

@@ -10,12 +10,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...model import times
 from ...model.errors import RejectedError
 from ...streams import retry
 from .cursor import Cursor, KubeletError, Piece, PlaceLost
 from .follower import Container
-from .options import LogOptions
+from .options import LARGEST_COUNT, LogOptions
 from .reader import Endpoint, Reader
 
 _RECORD_BYTES = 16 << 10
@@ -97,7 +96,7 @@ def _fewest_records(options: LogOptions) -> int:
 def _growth(pieces: list[Piece], options: LogOptions) -> float:
     ratios: list[float] = [_MOST_GROWTH]
     if options.tail is not None:
-        ratios.append(_MARGIN * min(options.tail + 1, 1 << 32) / max(_line_count(pieces), 1))
+        ratios.append(_MARGIN * min(options.tail + 1, LARGEST_COUNT) / max(_line_count(pieces), 1))
     if options.tail_bytes is not None:
         ratios.append(_MARGIN * options.tail_bytes / _size(pieces))
     return max(min(ratios), _LEAST_GROWTH)
@@ -129,17 +128,13 @@ def _begins_with(pieces: list[Piece], start: list[Piece]) -> bool:
 
 def _comes_before(earlier: list[Piece], later: list[Piece]) -> bool:
     """If the container has restarted again, its previous run is the one that we have read."""
-    return not (earlier and later) or _time(earlier[-1]) < _time(later[0])
+    return not (earlier and later) or earlier[-1].time < later[0].time
 
 
 def _joined(earlier: list[Piece], later: list[Piece]) -> list[Piece]:
     if earlier and later and not earlier[-1].data.endswith(b"\n"):
         return [*earlier, Piece(b"\n", earlier[-1].stamps, False), *later]
     return earlier + later
-
-
-def _time(piece: Piece) -> int:
-    return times.nanoseconds(piece.stamps[0].decode())
 
 
 def _line_count(pieces: list[Piece]) -> int:
