@@ -12,6 +12,14 @@ from .measuring import medians
 
 SECONDS = 60
 PROBE_TICKS = "for p in $(grep -la 'sys[.]stdin' /proc/[0-9]*/cmdline); do cut -d' ' -f14,15 ${p%cmdline}stat; done"
+FIFTY_WAITS_SECONDS = 200  # Each wait reads its pods once in that time.
+FIFTY_WAITS = """
+import threading
+from nemo_run_k8s_tracking import find_job
+for job in [find_job("train", job_id) for job_id in range(1, 51)]:
+    threading.Thread(target=job.wait).start()
+print("waiting", flush=True)
+"""
 
 
 @pytest.fixture
@@ -42,6 +50,22 @@ def test_a_quiet_job(ns, relay, report, command):
     ours = f"a request in {SECONDS / requests:.1f} s" if requests else f"no request in {SECONDS} s"
     ours += f"; {here / SECONDS:.1%} of a core here, {there / SECONDS:.1%} in the pod"
     report(f"A quiet `nemo-k8s {command}`", ours, "", "", "one in 5 s; under 2%")
+
+
+def test_fifty_waits(ns, relay, report):
+    """One job runs, and the others are queued behind it."""
+    ns.stand_in(jobs=[{"name": "train", "run": "sleep 3600"}] * 50)
+    kubeconfig = ns.write_kubeconfig(port=relay.port, scheme="http")
+    with Running("python", "-c", FIFTY_WAITS, env={"KUBECONFIG": kubeconfig}) as waits:
+        waits.expect("waiting", timeout=300)
+        time.sleep(45)
+        before = relay.requests
+        time.sleep(FIFTY_WAITS_SECONDS)
+        rate = (relay.requests - before) / FIFTY_WAITS_SECONDS
+        threads = psutil.Process(waits.process.pid).num_threads()
+        assert waits.stderr == b""
+    ours = f"{rate:.2f} requests a second; {threads - 51} threads of ours"
+    report("Fifty waits in one process", ours, "", "", "at most 1 a second")
 
 
 def test_the_start_of_any_python(report):

@@ -2,6 +2,7 @@
 
 import copy
 import secrets
+import statistics
 
 from nemo_run_k8s_tracking import State, find_job
 from nemo_run_k8s_tracking.streams import scope
@@ -11,6 +12,14 @@ from tests.support.processes import Running, eventually, numbered
 from .measuring import PeakMemory, faster, medians, stopwatch, timed
 
 GET_ALL = ("kubectl", "get", "pods", "-o", "json")
+FILL_THE_TABLE = """
+import os, sqlite3, sys, time
+rows = [(job_id, time.time()) for job_id in range(1, int(sys.argv[1]) + 1)]
+with sqlite3.connect(os.path.expanduser("~/.sky/jobs.db")) as table:
+    table.executemany(
+        "REPLACE INTO jobs (job_id, job_name, status, submitted_at) VALUES (?, 'sweep', 'SUCCEEDED', ?)", rows
+    )
+"""
 
 
 def add_pods(ns, numbers):
@@ -57,6 +66,21 @@ def test_following_64_pods(ns, report):
             for each, peak in zip((ours, stern), peaks, strict=True)
         ]
     report("Following 64 pods", cells[0], f"stern {cells[1]}", "", "0 lost, under 200 MB")
+
+
+def test_ls_of_many_jobs(ns, report):
+    head = ns.stand_in("true")
+
+    def cpu_seconds(jobs):
+        ns.kubectl("exec", head, "--", "python3", "-c", FILL_THE_TABLE, jobs)
+        runs = [timed("nemo-k8s", "ls") for _ in range(3)]
+        assert runs[0].size > 30 * jobs
+        return statistics.median(run.cpu_seconds for run in runs)
+
+    few = cpu_seconds(500)
+    many = cpu_seconds(5000)
+    ours = f"{few:.2f} s, then {many:.2f} s of CPU"
+    report("`ls` over 500, then 5,000 jobs", ours, "", f"{many / few:.1f} times as much", "at most 12")
 
 
 def test_2000_pods(ns, report):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import statistics
 import subprocess
 import tempfile
@@ -22,6 +23,7 @@ class Run:
     transfer_seconds: float  # from the first byte to the last
     size: int
     megabytes: float  # peak resident memory
+    cpu_seconds: float
 
 
 class PeakMemory:
@@ -44,18 +46,26 @@ def timed(*command: object, env: dict[str, str | None] | None = None) -> Run:
         tempfile.TemporaryFile() as errors,
     ):
         environment = environment_with({**(env or {}), "NEMO_K8S_HOME": record})
+        cpu_before = _cpu_of_children()
         began = time.perf_counter()
         with subprocess.Popen(
             list(map(str, command)), env=environment, stdout=subprocess.PIPE, stderr=errors
         ) as process:
-            memory, moments = PeakMemory(process.pid), []
+            memory = PeakMemory(process.pid)
+            moments = []
             while data := process.stdout.read1(1 << 20):
                 moments[1:] = [time.perf_counter()]
                 output.write(data)
         seconds = time.perf_counter() - began
         errors.seek(0)
         assert process.returncode == 0, errors.read()
-        return Run(seconds, moments[-1] - moments[0] if moments else 0, output.tell(), memory.megabytes)
+        transfer_seconds = moments[-1] - moments[0] if moments else 0
+        return Run(seconds, transfer_seconds, output.tell(), memory.megabytes, _cpu_of_children() - cpu_before)
+
+
+def _cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def stopwatch(work: Callable[[], object]) -> float:

@@ -97,3 +97,21 @@ def test_a_status_imports_neither_nemo_run_nor_skypilot(sky):
 
 def test_the_reference_has_not_drifted():
     assert (ROOT / "docs/cli.md").read_text() == reference(), "run `make docs`"
+
+
+def imports_the_client(*arguments):
+    result = run("python", "-X", "importtime", "-m", "nemo_run_k8s_tracking.cli", *arguments)
+    assert result.code == 0, result
+    return bool(re.search(r"\| +kubernetes\b", result.err))
+
+
+def test_help_and_an_answer_from_the_record_do_not_import_the_client(sky):
+    app_id = "exp___train___train___1"
+    sky.write(b"kept\n")
+    sky.set("FAILED")
+    assert imports_the_client("status", app_id)
+    sky.delete()
+    assert imports_the_client("status", app_id)  # to learn that the pods have gone
+    assert not imports_the_client("status", app_id)
+    assert not imports_the_client("logs", app_id)
+    assert not imports_the_client("--help")

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -194,3 +195,19 @@ def test_threads_share_a_job(sky):
     calls = [lambda: job.status().state, lambda: [line.text for line in job.logs()], lambda: list_jobs()[0].state] * 4
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda call: call(), calls)) == [State.RUNNING, ["hello"], State.RUNNING] * 4
+
+
+def test_a_python_without_sqlite_does_not_matter_while_skypilot_provisions(api):
+    home = api.home_of(SkyCluster(api, table=False).head)
+    without_sqlite = "import sys; sys.modules['_sqlite3'] = None"
+    (home / "python3").write_text(f'#!/bin/sh\nexec {sys.executable} -Sc "{without_sqlite}\n$3"\n')
+    (home / "python3").chmod(0o755)
+    (home / ".sky/python_path").write_text(str(home / "python3"))
+    assert find_job("train").status().reason == "Provisioning"
+
+
+def test_the_images_own_python_is_not_even_run_before_skypilot_has_been_there(api):
+    home = api.home_of(SkyCluster(api, table=False).head)
+    (home / ".sky/python_path").unlink()
+    assert find_job("train").status().reason == "Provisioning"
+    assert {process.wait() for process in api.processes} == {127}

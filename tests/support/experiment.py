@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
@@ -21,18 +21,26 @@ def launch(
     first_job: int = 1,
     managed: bool = False,
     wait: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    region: str | None = None,
+    failure: Exception | None = None,
     **options: Any,
 ) -> None:
+    """`settings` are the executor's, and `options` the experiment's. `region` and `failure` are SkyPilot's answer."""
     import nemo_run as run
     import sky
 
     def submit(task: sky.Task, **_: object) -> tuple[object, object]:
+        if failure:
+            raise failure
         job_id = first_job + list(tasks).index(task.name)
         if wait:
             print(f"launched {task.name}", flush=True)
-        return [job_id] if managed else job_id, types.SimpleNamespace(get_cluster_name=lambda: cluster)
+        resources = types.SimpleNamespace(region=region)
+        handle = types.SimpleNamespace(get_cluster_name=lambda: cluster, launched_resources=resources)
+        return [job_id] if managed else job_id, handle
 
-    executor = run.SkypilotJobsExecutor() if managed else run.SkypilotExecutor(cluster_name=cluster)
+    executor = run.SkypilotJobsExecutor() if managed else run.SkypilotExecutor(cluster_name=cluster, **settings or {})
     replace(sky.jobs.client.sdk if managed else sky, "launch", submit)
     replace(sky, "stream_and_get", lambda result: result)
     replace(type(executor), "package", lambda *_, **__: None)  # It needs a git checkout.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import shutil
 import sqlite3
@@ -112,6 +113,16 @@ class SkyCluster:
         self.file(job_id=job_id, name="run.log").touch()
         return job_id
 
+    def submit_many(self, count: int, status: str = "SUCCEEDED") -> None:
+        """Add rows only."""
+        self.sql(
+            "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < ?) "
+            "INSERT INTO jobs (job_id, job_name, status, submitted_at, pid) SELECT id, 'sweep', ?, ?, 0 FROM n",
+            count,
+            status,
+            time.time(),
+        )
+
     def set(self, status: str, job_id: int = 1, **columns: object) -> None:
         columns = {"status": status, "end_at": time.time() - 10 if status in ENDS else None, **columns}
         self.sql(
@@ -132,6 +143,20 @@ class SkyCluster:
     def write(self, data: bytes, node: int = 0, job_id: int = 1, name: str | None = None) -> None:
         with self.file(node, job_id, name).open("ab") as file:
             file.write(data)
+
+    def write_combined(self, data: bytes, rank: int = 0, job_id: int = 1) -> None:
+        """Add the rank's lines to the head's combined log, with Ray's prefix."""
+        label = "train,"
+        if len(self.nodes) > 1:
+            label = f"worker{rank}, rank={rank}," if rank else "head, rank=0,"
+        address = f", ip=10.88.0.{rank + 1}" if rank else ""
+        prefix = f"\x1b[36m({label} pid=646{address})\x1b[0m ".encode()
+        self.write(b"".join(prefix + line for line in io.BytesIO(data)), job_id=job_id, name="run.log")
+
+    def print(self, data: bytes, node: int = 0) -> None:
+        """Write as a job does: to its node's own file, and to the combined log."""
+        self.write(data, node)
+        self.write_combined(data, node)
 
     def kill(self, node: int, why: str = "OOMKilled") -> None:
         """End that pod as the kubelet does when it is OOMKilled or Evicted."""

@@ -36,11 +36,11 @@ def nemo(nemo_run, home, monkeypatch):
 def launch(nemo, home, monkeypatch):
     """Launch, and return the experiment as a later process would load it; `pinned=False` is before our install."""
 
-    def launch(*tasks, pinned=True, title="exp", **options):
+    def launch(*tasks, pinned=True, title="exp", cluster="train", **options):
         with monkeypatch.context() as patch:
             if not pinned:
                 patch.setattr(launches, "pin", lambda *_: None)
-            launcher.launch(title, "train", tasks or ["train"], patch.setattr, skip_status_at_exit=True, **options)
+            launcher.launch(title, cluster, tasks or ["train"], patch.setattr, skip_status_at_exit=True, **options)
         for thread in our_threads():
             thread.join()
         apps._apps.clear()

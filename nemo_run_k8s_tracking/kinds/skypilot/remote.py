@@ -27,6 +27,7 @@ sky=${SKY_RUNTIME_DIR:-$HOME}/.sky
 python=$(cat "$sky/python_path" 2>/dev/null)
 [ -x "$python" ] && exec "$python" "$@"
 [ -e "$sky/jobs.db" ] || [ -e sky_logs ] && exec python3 "$@"
+read -r order
 exit 127
 """
 _LOADER = """

@@ -23,7 +23,6 @@ class Cause(enum.Enum):
     # The rest may turn out to be no loss.
     NO_FILE = enum.auto()
     FILE_DELETED = enum.auto()  # It was held open to the end, or is empty.
-    OTHER_START = enum.auto()  # It does not begin as the combined log says it did.
 
 
 @dataclass(frozen=True)
@@ -37,15 +36,16 @@ class Reading:
 @dataclass(frozen=True)
 class Shortfall:
     rank: int
-    cause: Cause
-    position: Position | None  # None if no pod was seen to have the rank.
+    cause: Cause | None
+    position: Position | None = None  # None if no pod was seen to have the rank.
+    starts_otherwise: bool = False  # The file does not begin as the combined log says that it did.
 
     @property
     def can_be_filled(self) -> bool:
         """Lines are filled in by their count, which is wrong once the file has begun anew."""
         run = self.position.run if self.position else None
         is_countable = run is None or (node_steps.is_first_stream(run.origin) and not run.origin.after_loss)
-        return is_countable and self.cause is not Cause.OTHER_START
+        return is_countable and not self.starts_otherwise
 
 
 def first_line(data: bytes) -> bytes:
@@ -68,16 +68,18 @@ def find(
     for rank in ranks:
         if reading := by_rank.get(rank):
             expected = first_line(b"\n".join(line.data for line in first_lines if line.rank == rank))
-            if cause := _cause(reading, expected):
-                found.append(Shortfall(rank, cause, reading.position))
+            start = first_line(reading.position.run_start or b"")
+            starts_otherwise = bool(start and expected and start != expected)
+            if (cause := _cause(reading)) or starts_otherwise:
+                found.append(Shortfall(rank, cause, reading.position, starts_otherwise))
         elif a_pod_is_unread:
-            found.append(Shortfall(rank, Cause.POD_GONE, None))
+            found.append(Shortfall(rank, Cause.POD_GONE))
         elif has_started:
-            found.append(Shortfall(rank, Cause.NO_FILE, None))
+            found.append(Shortfall(rank, Cause.NO_FILE))
     return found
 
 
-def _cause(reading: Reading, expected_start: bytes) -> Cause | None:
+def _cause(reading: Reading) -> Cause | None:
     position = reading.position
     assert position.run
     if not reading.reached_the_end:
@@ -87,8 +89,6 @@ def _cause(reading: Reading, expected_start: bytes) -> Cause | None:
     is_empty = position.run.offset == 0 and node_steps.is_first_stream(position.run.origin)
     if is_empty or any(node_steps.rank_of(name) is not None for name in position.deleted):
         return Cause.FILE_DELETED
-    if position.run_start and expected_start and first_line(position.run_start) != expected_start:
-        return Cause.OTHER_START
     return None
 
 

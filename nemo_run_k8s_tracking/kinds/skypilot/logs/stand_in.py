@@ -25,6 +25,7 @@ class StandIn:
         self._last_lines = None if request.tail is None else LastLines(request.tail)
         self._to_skip: dict[int, int] = {}
         self._has_more: set[int] = set()  # The ranks of which it has more than their own files.
+        self._truncated: set[int] = set()
         is_a_tail = request.tail is not None or request.tail_bytes is not None
         for each in shortfalls:
             shown = each.position.run_lines if each.position else 0
@@ -38,9 +39,9 @@ class StandIn:
             return
         rank = line.rank
         position = self._shortfalls[rank].position
-        if self._shortfalls[rank].cause is Cause.OTHER_START:
+        if self._shortfalls[rank].starts_otherwise:
             if position and first_line(line.data) == first_line(position.run_start or b""):
-                self._has_more.add(rank)  # The file's first line is a later one of the job's.
+                self._truncated.add(rank)  # The file's first line is a later one of the job's.
         elif self._to_skip.get(rank):
             self._to_skip[rank] -= 1
         elif rank in self._to_skip:
@@ -59,14 +60,17 @@ class StandIn:
             self._emit(
                 Gap(f"the pod of rank {_listed(ranks)} of {cluster} went before its log was read in full; {rest}")
             )
-        no_file = self._ranks(Cause.NO_FILE)
-        # A rank with no file and no line in the combined log has not begun. With neither, there is no telling.
-        ranks = self._ranks(Cause.FILE_GONE) | (no_file & self._has_more if was_readable else no_file)
-        if ranks := ranks | self._ranks(Cause.FILE_DELETED) & self._has_more:
+        if ranks := self._deleted(was_readable):
             self._emit(Gap(f"the log file of rank {_listed(ranks)} of {cluster} was deleted or emptied; {rest}"))
-        if ranks := self._ranks(Cause.OTHER_START) & self._has_more:
+        if ranks := self._truncated:
             where = "`sky logs --tail 0` has its start"
             self._emit(Gap(f"the log file of rank {_listed(ranks)} of {cluster} was truncated; {where}"))
+
+    def _deleted(self, was_readable: bool) -> set[int]:
+        """A rank with no file and no line in the combined log has not begun. With neither log, there is no telling."""
+        suspects = self._ranks(Cause.NO_FILE) | self._ranks(Cause.FILE_DELETED)
+        unchecked = set() if was_readable else self._ranks(Cause.NO_FILE)
+        return self._ranks(Cause.FILE_GONE) | (suspects & self._has_more) | unchecked
 
     def _ranks(self, cause: Cause) -> set[int]:
         return {rank for rank, each in self._shortfalls.items() if each.cause is cause}

@@ -1,0 +1,134 @@
+"""Waits hear of changes through a watch, which all the waits of a process share."""
+
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nemo_run_k8s_tracking import State, find_job
+from nemo_run_k8s_tracking.kube import watch
+from nemo_run_k8s_tracking.model.answers import Obstacle, Unreachable
+from nemo_run_k8s_tracking.tracking import wait
+
+from .support.background import our_threads, when
+from .support.fake_api import Refusal
+from .support.fake_objects import SkyCluster, captured, metadata
+from .support.processes import eventually
+
+WAITS = 50
+
+
+@pytest.fixture
+def no_resync(monkeypatch):
+    """Only an event can wake a wait."""
+    monkeypatch.setattr(watch, "_RESYNC_SECONDS", 3600)
+
+
+def watches(api):
+    return [request.path.rpartition("/")[2] for request in api.requests if request.is_watch]
+
+
+def train_job(api, name):
+    return api.add("trainjobs", {"metadata": metadata(name), "spec": {}, "status": {}})
+
+
+def complete(resource):
+    resource["status"] = {"conditions": [{"type": "Complete", "status": "True"}]}
+
+
+@contextlib.contextmanager
+def waiting_for(targets):
+    """Yield the futures of the waits, once each has subscribed."""
+    jobs = [find_job(target) for target in targets]
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        futures = [pool.submit(job.wait, 100) for job in jobs]
+        eventually(lambda: {len(each.subscriptions) for each in list(watch._watches.values())} == {len(jobs)})
+        yield futures
+
+
+def test_fifty_waits_share_a_watch_and_have_a_thread_each(api, no_resync):
+    resources = [train_job(api, f"job-{number}") for number in range(WAITS)]
+    with waiting_for([f"trainjob/job-{number}" for number in range(WAITS)]) as futures:
+        eventually(lambda: len(watches(api)) == 2)
+        threads = len(our_threads())
+        for resource in resources:
+            complete(resource)
+    assert {future.result().state for future in futures} == {State.SUCCEEDED}
+    assert sorted(watches(api)) == ["pods", "trainjobs"]
+    assert threads == WAITS + 2
+    eventually(lambda: not our_threads())
+
+
+def test_a_change_wakes_only_the_wait_that_it_concerns(api, no_resync):
+    ours = train_job(api, "ours")
+    other = train_job(api, "other")
+    with waiting_for(["trainjob/ours", "trainjob/other"]) as (first, _):
+        for turn in ("Suspended", "Created"):  # Once these are seen, the reads at a watch's start are over.
+            other["status"] = {"conditions": [{"type": turn, "status": "True"}]}
+            reads = len(api.asked("/other"))
+            eventually(lambda reads=reads: len(api.asked("/other")) > reads)
+        api.requests.clear()
+        complete(ours)
+        first.result()
+        reads_of_the_other = api.asked("/other")
+        complete(other)
+    assert reads_of_the_other == []
+
+
+def test_a_running_job_sees_its_worker_die(api, no_resync):
+    cluster = SkyCluster(api, nodes=2)
+    cluster.submit()
+    with when(lambda: watches(api) and api.runs_a_command(), lambda: cluster.kill(1)):
+        assert find_job("train").wait().reason == "OOMKilled"
+
+
+def test_a_pending_cluster_is_followed_to_its_jobs_end(api, no_resync):
+    cluster = SkyCluster(api)
+    cluster.submit(status="SUCCEEDED")
+    running = cluster.head["status"]
+    cluster.head["status"] = captured("pods/too-little-gpu")["status"]
+    with when(lambda: watches(api), lambda: cluster.head.update(status=running)):
+        assert find_job("train").wait().state is State.SUCCEEDED
+
+
+@pytest.mark.parametrize("fault", ["expired", "cut"])
+def test_a_watch_that_breaks_misses_no_change(api, no_resync, fault):
+    resource = train_job(api, "t")
+
+    def end_unseen():
+        complete(resource)
+        api.history.compact()
+
+    with when(lambda: len(watches(api)) == 2, api.hang_up if fault == "cut" else api.history.compact, end_unseen):
+        assert find_job("trainjob/t").wait().state is State.SUCCEEDED
+
+
+def test_an_account_that_may_not_watch_polls_without_a_word(api, no_resync, said):
+    resource = train_job(api, "t")
+    api.refusals.append(Refusal(403, only_watches=True))
+    with when(lambda: len(watches(api)) == 2, lambda: complete(resource)):
+        assert find_job("trainjob/t").wait().state is State.SUCCEEDED
+    assert said.lines == []
+
+
+def test_waits_that_must_poll_take_turns(monkeypatch):
+    monkeypatch.setattr(wait, "_waits", {threading.Lock() for _ in range(WAITS)})
+    most_requests_in_a_reading = 3
+    assert WAITS * most_requests_in_a_reading / wait._fair_interval() < 1
+
+
+@given(st.lists(st.tuples(st.sampled_from(["changed", "same", "down", "forbidden"]), st.floats(0, 60))))
+def test_the_pace_stays_within_its_bounds_and_counts_refusals_in_a_row(events):
+    pace = wait.Pace()
+    refusals = 0
+    for what, took in events:
+        if what in ("changed", "same"):
+            pace = wait.after_reading(pace, what == "changed", took, longest=10)
+        else:
+            pace = wait.after_miss(pace, Unreachable(what, Obstacle.TRANSIENT if what == "down" else Obstacle.LASTING))
+        refusals = refusals + 1 if what == "forbidden" else 0
+        assert 0.25 <= pace.pause <= 10
+        assert pace.refusals == refusals
