@@ -27,6 +27,7 @@ class Tracker:
         self.last: JobStatus | None = None
         self.answered_by: StateReader | None = None  # None if the last reading was not a source's.
         self._is_first_hand = False
+        self._was_answered = False
         self._keeper = Keeper(self.inquiry, stored)
 
     def __str__(self) -> str:
@@ -52,6 +53,7 @@ class Tracker:
         if isinstance(chosen, Found):
             self.answered_by = next(source for source in sources if source.name == chosen.source)
             self._is_first_hand = chosen.quality is Quality.EXACT
+            self._was_answered = True
             return self.accept(chosen.reading)
         self.answered_by = None
         if end:
@@ -121,7 +123,7 @@ class Tracker:
 
     def keep_log_of_end(self) -> None:
         """Store the end of the log, if a source has shown the job's end and that has not been done."""
-        if self.answered_by and self.last:
+        if self._was_answered and self.last:
             self._keeper.keep_log_of_end(self.last)
 
     def keep_log_now(self, status: JobStatus, caveat: Gap) -> None:
