@@ -19,7 +19,8 @@ from tests.support.processes import BIN, environment_with, eventually, isolated_
 
 class SkyPilotServer:
     def __init__(self, home: Path, kubeconfig: Path) -> None:
-        self._home, self._kubeconfig = home, kubeconfig
+        self._home = home
+        self._kubeconfig = kubeconfig
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port: int = free.getsockname()[1]
         self.endpoint = f"http://127.0.0.1:{self.port}"
@@ -65,7 +66,7 @@ class SkyPilotServer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """End the server and all that it started. Its job controllers detach, so they are known by their home."""
+        """End the server and all that it started. Its controllers detach, but keep its home."""
         ours = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
@@ -80,7 +81,7 @@ class SkyPilotServer:
         self._process.wait()
 
     def lose_state(self) -> None:
-        """Come back at the same address with an empty database, as a server with no volume does."""
+        """Come back at the same address with an empty database, like a server with no volume."""
         self.__exit__()
         shutil.rmtree(self._home)
         self.__enter__()

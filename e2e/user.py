@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,15 @@ from .skypilot_server import SkyPilotServer
 
 ENDPOINT = "SKYPILOT_API_SERVER_ENDPOINT"
 LAUNCH_SECONDS = 500
+NO_KUBECONFIG = {"KUBECONFIG": "/nonexistent"}
+UNTIL_RELEASED = "while [ ! -e /tmp/{0} ]; do sleep 0.2; done"
 
 
 class User:
     def __init__(self, home: Path, namespace: Namespace, server: SkyPilotServer) -> None:
-        self.home, self.namespace, self.server = home, namespace, server
+        self.home = home
+        self.namespace = namespace
+        self.server = server
         self.environment = isolated_environment(home) | {
             "KUBECONFIG": str(namespace.kubeconfig),
             ENDPOINT: server.endpoint,
@@ -51,6 +56,17 @@ class User:
 
     def status(self, *arguments: object, **changes: Any) -> dict[str, Any]:
         return self.run("nemo-k8s", "status", *arguments, "-o", "json", **changes).json()
+
+    def jobs(self, **changes: Any) -> list[dict[str, Any]]:
+        return self.run("nemo-k8s", "ls", "-o", "json", **changes).json()
+
+    def pods_named(self, part: str) -> list[dict[str, Any]]:
+        pods = self.namespace.get("pods")["items"]
+        return [pod for pod in pods if part in pod["metadata"]["name"]]
+
+    def forgetful(self) -> dict[str, Path]:
+        """Return the variables of a machine that has the experiments' folders, and no record."""
+        return {"NEMO_K8S_HOME": self.home / f"record-{time.time_ns()}"}
 
 
 def states(result: Result) -> list[str]:

@@ -3,12 +3,16 @@
 import pytest
 
 from nemo_run_k8s_tracking import CannotAskError, State, UsageError, find_job, list_jobs
+from nemo_run_k8s_tracking.kinds.managed import attempts
 
 from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster, captured
 from .support.processes import raw
 
 HANDLE = "skypilot_jobs://nemo_run/sky-jobs-controller-1a2b3c4d___train___[1]"
+FIRST = "sky-managed-2026-12-26-08-28-32-559364_pipe_a_1-0"
+SECOND = "sky-managed-2026-12-26-08-28-32-559364_pipe_b_1-1"
+OF_A_PIPELINE = {"TASK_IDS": f"{FIRST}\n{SECOND}", "MANAGED_JOB_ID": "1"}
 
 
 def attempt(api, nodes=1):
@@ -18,12 +22,23 @@ def attempt(api, nodes=1):
     return cluster
 
 
+def write_driver(cluster, **variables):
+    """Write the lines of SkyPilot's driver program that set the job's variables."""
+    file = cluster.api.home_of(cluster.head) / ".sky/sky_app/sky_job_1"
+    file.parent.mkdir()
+    lines = [f"sky_env_vars_dict['SKYPILOT_{key}'] = {text!r}\n" for key, text in variables.items()]
+    file.write_text("".join(lines))
+
+
 def test_the_annotated_pods_answer_and_not_the_controllers(api):
     attempt(api)
     SkyCluster(api, "sky-jobs-controller-1a2b3c4d").submit(status="SUCCEEDED")
     for target in (HANDLE, "managed/1"):
         status = find_job(target).status()
-        assert (status.state, status.kind, status.job_id, status.source) == (State.RUNNING, "managed", 1, "kubernetes")
+        assert status.state is State.RUNNING
+        assert status.kind == "managed"
+        assert status.job_id == 1
+        assert status.source == "kubernetes"
     assert [job.job_id for job in list_jobs() if job.kind == "managed"] == [1]
 
 
@@ -31,9 +46,11 @@ def test_an_attempts_death_is_not_the_jobs(api):
     cluster = attempt(api)
     job = find_job(HANDLE)
     cluster.set("FAILED")
-    assert (job.status().state, job.status().confirmed) == (State.FAILED, False)
+    assert job.status().state is State.FAILED
+    assert not job.status().confirmed
     cluster.head["status"] |= {"phase": "Failed", "reason": "Evicted"}
-    assert (job.status().state, job.status().finished) == (State.UNKNOWN, False)
+    assert job.status().state is State.UNKNOWN
+    assert not job.status().finished
 
 
 def test_a_follower_moves_to_the_new_pods(api, capsys, monkeypatch):
@@ -101,9 +118,45 @@ def test_a_fault_in_mid_read_is_not_an_empty_log(api, impatient):
 
 
 def test_with_no_pods_and_no_server_to_tell_a_wait_gives_up(api, monkeypatch):
-    monkeypatch.setattr("nemo_run_k8s_tracking.kinds.managed.attempts.LONGEST_TIME_BETWEEN_ATTEMPTS", 1)
+    monkeypatch.setattr(attempts, "LONGEST_TIME_BETWEEN_ATTEMPTS", 1)
     cluster = attempt(api)
     job = find_job("managed/1")
     cluster.delete()
     with pytest.raises(CannotAskError, match="between two attempts"):
         job.wait()
+
+
+def test_the_success_of_a_pipelines_first_task_is_not_the_jobs(api):
+    cluster = attempt(api)
+    write_driver(cluster, TASK_ID=FIRST, **OF_A_PIPELINE)
+    cluster.set("SUCCEEDED")
+    status = find_job("managed/1").status()
+    assert status.reason == "TaskEnded"
+    assert not status.finished
+
+
+@pytest.mark.parametrize(("task", "gaps"), [(FIRST, 0), (SECOND, 1)], ids=["first", "second"])
+def test_the_log_of_an_earlier_task_is_a_gap(api, task, gaps):
+    cluster = attempt(api)
+    write_driver(cluster, TASK_ID=task, **OF_A_PIPELINE)
+    cluster.write(b"hello\n")
+    stream = find_job("managed/1").logs()
+    assert raw(stream) == b"hello\n"
+    assert len(stream.gaps) == gaps
+
+
+@pytest.mark.parametrize(
+    ("variables", "is_advised"),
+    [
+        ({"TASK_ID": SECOND, **OF_A_PIPELINE}, False),
+        ({"TASK_ID": "sky-2026-12-26-08-28-32-559364_pool-2_1", "SERVE_REPLICA_ID": "2"}, False),
+        ({"TASK_ID": "sky-2026-12-26-08-28-32-559364_seed-2_1"}, True),
+    ],
+    ids=["group", "pool", "ordinary"],
+)
+def test_sky_down_is_advised_only_for_a_cluster_that_no_controller_made(api, variables, is_advised):
+    cluster = SkyCluster(api, "main-2")
+    cluster.submit(status="SUCCEEDED")
+    write_driver(cluster, **variables)
+    (job,) = list_jobs()
+    assert any("sky down" in note for note in job.notes) == is_advised

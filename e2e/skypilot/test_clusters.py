@@ -3,6 +3,8 @@
 The tests share one cluster, which the last two take apart.
 """
 
+import getpass
+import json
 import re
 import time
 
@@ -11,21 +13,18 @@ import pytest
 from tests.support.processes import eventually, numbered
 from tests.support.relay import Relay
 
-from ..user import ENDPOINT, LAUNCH_SECONDS, assert_clean, states
+from ..user import ENDPOINT, LAUNCH_SECONDS, NO_KUBECONFIG, UNTIL_RELEASED, assert_clean, states
 
 CLUSTER = "My_Two.Node"
 ON_CLUSTER = ("--cluster", CLUSTER, "--nodes", 2)
-NO_KUBECONFIG = {"KUBECONFIG": "/nonexistent"}
-UNTIL_RELEASED = "while [ ! -e /tmp/{0} ]; do sleep 0.2; done"
+ONLY_THE_WORKER_GOES_ON = "[ $SKYPILOT_NODE_RANK = 0 ] && sleep 300"
 
 
 @pytest.fixture(scope="module")
 def pods(user):
-    """The two-node cluster, whose job 1 was launched without this package and has succeeded on rank 0 and 1."""
+    """The two-node cluster, whose job 1 was launched without this package."""
     user.launch("before", "echo hello from $SKYPILOT_NODE_RANK", *ON_CLUSTER, NEMO_K8S_TRACKING="0")
-    yield sorted(
-        pod["metadata"]["name"] for pod in user.namespace.get("pods")["items"] if "two-node" in pod["metadata"]["name"]
-    )
+    yield sorted(pod["metadata"]["name"] for pod in user.pods_named("two-node"))
     user.namespace.kubectl("delete", "pods", "--all", "--grace-period=1")
 
 
@@ -35,14 +34,9 @@ def release(user, pods, name):
 
 
 def submit(user, script):
-    """Add a job with `sky exec`, which takes a fraction of a launch's time, and return it as a target."""
+    """Add a job with `sky exec`, which is far quicker than a launch, and return it as a target."""
     assert user.run("sky", "exec", "-d", "--num-nodes", 2, CLUSTER, script).code == 0
     return CLUSTER, "--job", user.status(CLUSTER)["job_id"]
-
-
-def forgetful(tmp_path):
-    """A machine with the experiment's folder, and no record."""
-    return {"NEMO_K8S_HOME": tmp_path / f"record-{time.time_ns()}"}
 
 
 def test_the_fault_with_the_hook_off_and_its_absence_with_the_hook_on(user, pods):
@@ -51,7 +45,8 @@ def test_the_fault_with_the_hook_off_and_its_absence_with_the_hook_on(user, pods
     assert states(broken) == ["SUBMITTED"]
 
     log = user.nemo("logs", "before").out
-    assert (log.count("(head) hello from 0\n"), log.count("(worker1) hello from 1\n")) == (1, 1)
+    assert log.count("(head) hello from 0\n") == 1
+    assert log.count("(worker1) hello from 1\n") == 1
     assert states(user.nemo("status", "before")) == ["SUCCEEDED"]
 
 
@@ -64,7 +59,8 @@ def test_the_stand_ins_are_like_the_real_thing(user, pods, ns):
     table = (
         "import json, sqlite3, os; db = sqlite3.connect(os.path.expanduser('~/.sky/jobs.db')); "
         "print([c[1:3] for c in db.execute('PRAGMA table_info(jobs)') if c[1] != 'run_timestamp'], "
-        "db.execute('SELECT status, log_dir, substr(resources, 1, 3), exit_codes FROM jobs').fetchone(), "
+        "db.execute('SELECT status, log_dir, substr(resources, 1, 3), exit_codes FROM jobs')"
+        ".fetchone(), "
         "db.execute('PRAGMA journal_mode').fetchone())"
     )
 
@@ -87,8 +83,9 @@ def test_the_stand_ins_are_like_the_real_thing(user, pods, ns):
 
 
 def test_a_waiting_run_of_two_tasks_through_an_outage(user, pods):
-    first = f"echo first $SKYPILOT_NODE_RANK; {UNTIL_RELEASED.format('first')}; echo done $SKYPILOT_NODE_RANK"
-    second = "echo second $SKYPILOT_NODE_RANK; [ $SKYPILOT_NODE_RANK = 0 ] && sleep 300; sleep 2; exit 3"
+    pause = UNTIL_RELEASED.format("first")
+    first = f"echo first $SKYPILOT_NODE_RANK; {pause}; echo done $SKYPILOT_NODE_RANK"
+    second = f"echo second $SKYPILOT_NODE_RANK; {ONLY_THE_WORKER_GOES_ON}; sleep 2; exit 3"
     clean_shell = {ENDPOINT: None}
     with Relay(user.namespace.port) as kubernetes, Relay(user.server.port) as server:
         relayed = {"KUBECONFIG": user.namespace.write_kubeconfig(port=kubernetes.port), **clean_shell}
@@ -115,7 +112,33 @@ def test_a_waiting_run_of_two_tasks_through_an_outage(user, pods):
         assert result.out.count(f"{line}\n") == 1, result.out
     assert result.out.index("(worker1) done 1") < result.out.index("Launching job evaluate")
     failed = user.status("two", "--task", "evaluate", **clean_shell)
-    assert (failed["state"], failed["exit_code"], failed["confirmed"]) == ("FAILED", 3, True)
+    assert failed["state"] == "FAILED"
+    assert failed["exit_code"] == 3
+    assert failed["confirmed"]
+    by_server = user.status("two", "--task", "evaluate", **NO_KUBECONFIG, **user.forgetful())
+    assert by_server["exit_code"] == 3
+
+
+def test_the_server_alone_gives_a_failed_setups_code_user_and_nodes(user, pods):
+    task = user.project / "bad-setup.yaml"
+    setup = "echo preparing; sleep 2; exit 6"
+    task.write_text(json.dumps({"name": "bad", "num_nodes": 2, "setup": setup, "run": "true"}))
+    assert user.run("sky", "launch", "-y", "-d", "--fast", "-c", CLUSTER, task).code == 0
+    assert user.run("nemo-k8s", "wait", CLUSTER).code == 100
+
+    status = user.status(CLUSTER, **NO_KUBECONFIG, **user.forgetful())
+    assert status["source"] == "server"
+    assert status["reason"] == "SetupFailed"
+    assert status["exit_code"] == 6
+    assert status["user"] == getpass.getuser()
+    log = user.run("nemo-k8s", "logs", CLUSTER, **NO_KUBECONFIG, **user.forgetful()).out
+    assert log.count("(head) preparing\n") == 1
+    assert log.count("(worker1) preparing\n") == 1
+
+    for kubeconfig in (user.namespace.account("no-exec"), NO_KUBECONFIG["KUBECONFIG"]):
+        (listed,) = [job for job in user.jobs(KUBECONFIG=kubeconfig) if job["name"] == "bad"]
+        assert listed["state"] == "FAILED"
+        assert listed["confirmed"]
 
 
 def test_with_no_kubeconfig_the_server_answers(user, pods):
@@ -127,22 +150,24 @@ def test_with_no_kubeconfig_the_server_answers(user, pods):
         assert (status["state"], status["source"], status["confirmed"]) == ("RUNNING", "server", True)
         assert "is CANCELLED" in user.nemo("cancel", "remote", **clean_shell).err
         log = follower.finish().out
-    assert (log.count("(head) up 0\n"), log.count("(worker1) up 1\n")) == (1, 1)
+    assert log.count("(head) up 0\n") == 1
+    assert log.count("(worker1) up 1\n") == 1
+    assert log.count("(worker1) setting up\n") == 1
     assert states(user.nemo("status", "remote", **clean_shell)) == ["CANCELLED"]
 
 
-def test_with_a_kubeconfig_for_elsewhere_the_server_answers(user, pods, ns, tmp_path):
-    status = user.status("before", KUBECONFIG=ns.account("elsewhere"), **forgetful(tmp_path))
+def test_with_a_kubeconfig_for_elsewhere_the_server_answers(user, pods, ns):
+    status = user.status("before", KUBECONFIG=ns.account("elsewhere"), **user.forgetful())
     assert (status["state"], status["source"]) == ("SUCCEEDED", "server")
 
 
-def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(user, pods, tmp_path):
+def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(user, pods):
     detached = "setsid sleep 601 & sleep 600"
     user.launch("doomed", f"echo up $SKYPILOT_NODE_RANK; {detached}", *ON_CLUSTER, NEMO_K8S_TRACKING="0")
     spared = submit(user, UNTIL_RELEASED.format("spared"))
     assert user.run("nemo-k8s", "cancel", CLUSTER).code == 2
 
-    result = user.nemo("status", "doomed", **{ENDPOINT: "http://127.0.0.1:1"}, **forgetful(tmp_path))
+    result = user.nemo("status", "doomed", **{ENDPOINT: "http://127.0.0.1:1"}, **user.forgetful())
     assert states(result) == ["RUNNING"]
     assert len(result.err.splitlines()) == 1
     assert "asking Kubernetes instead" in result.err
@@ -157,7 +182,7 @@ def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(us
 
 
 def test_a_burst_before_a_crash_arrives_whole(user, pods):
-    burst = f"{UNTIL_RELEASED.format('burst')}; [ $SKYPILOT_NODE_RANK = 0 ] && sleep 300"
+    burst = f"{UNTIL_RELEASED.format('burst')}; {ONLY_THE_WORKER_GOES_ON}"
     job = submit(user, f"echo ready; {burst}; seq -f 'line %.0f' 300000; echo crash; exit 1")
     with user.start("nemo-k8s", "logs", *job, "-f", "--node", 1) as follower:
         follower.expect("ready")
@@ -180,12 +205,12 @@ def test_a_lost_worker_fails_the_job_and_nemo_run_can_still_cancel_it(user, pods
     assert "is CANCELLED" in user.nemo("cancel", "widow").err
 
 
-def test_after_sky_down_the_record_answers_and_without_one_the_servers_history(user, pods, tmp_path):
+def test_after_sky_down_the_record_answers_and_without_one_the_servers_history(user, pods):
     assert user.run("nemo-k8s", "wait", "before").code == 0
     assert user.run("sky", "down", "-y", CLUSTER).code == 0
     eventually(lambda: not user.namespace.get("pods")["items"], 120)
     kept = user.status("before")
     assert (kept["state"], kept["source"]) == ("SUCCEEDED", "record")
     assert "(worker1) hello from 1\n" in user.run("nemo-k8s", "logs", "before").out
-    unseen = user.status("before", **forgetful(tmp_path), **NO_KUBECONFIG)
+    unseen = user.status("before", **user.forgetful(), **NO_KUBECONFIG)
     assert (unseen["state"], unseen["reason"]) == ("UNKNOWN", "Gone")

@@ -1,22 +1,43 @@
 """Real managed jobs, whose controller runs in the server."""
 
+import getpass
+import os
+
+import yaml
+
 from tests.support.processes import eventually
 
-from ..user import ENDPOINT, LAUNCH_SECONDS, states
+from ..user import ENDPOINT, LAUNCH_SECONDS, NO_KUBECONFIG, UNTIL_RELEASED, states
 
 SERVER_DOWN = {ENDPOINT: "http://127.0.0.1:1"}
 
 
 def head_pod(user, job_id):
-    pods = user.namespace.get("pods")["items"]
-    ours = [pod for pod in pods if pod["metadata"].get("annotations", {}).get("skypilot-managed-job-id") == str(job_id)]
-    return ours[0]["metadata"]["name"] if ours else None
+    for pod in user.namespace.get("pods")["items"]:
+        if pod["metadata"].get("annotations", {}).get("skypilot-managed-job-id") == str(job_id):
+            return pod["metadata"]["name"]
+    return None
+
+
+def launch_pipeline(user, **scripts):
+    """NeMo Run makes no pipelines, so this one is launched with `sky`."""
+    resources = {"infra": "kubernetes", "cpus": 0.25, "memory": 2}
+    if image := os.environ.get("E2E_SKY_IMAGE"):
+        resources["image_id"] = f"docker:{image}"
+    tasks = [{"name": name, "resources": resources, "run": run} for name, run in scripts.items()]
+    file = user.project / "pipeline.yaml"
+    file.write_text(yaml.safe_dump_all([{"name": "pipeline"}, *tasks]))
+    launched = user.run("sky", "jobs", "launch", "-y", "-d", file)
+    assert launched.code == 0, launched
+
+
+def steps(result):
+    return [line for line in result.out.splitlines() if line.startswith("step ")]
 
 
 def test_a_job_is_followed_through_a_recovery(user):
-    user.launch(
-        "managed", "echo began at $(date +%s%N); while [ ! -e /tmp/go ]; do sleep 0.2; done; echo finished", "--managed"
-    )
+    script = f"echo began at $(date +%s%N); {UNTIL_RELEASED.format('go')}; echo finished"
+    user.launch("managed", script, "--managed")
     job_id = user.status("managed")["job_id"]
     eventually(lambda: head_pod(user, job_id), LAUNCH_SECONDS)
     with user.start("nemo-k8s", "logs", "-f", "managed") as follower:
@@ -26,7 +47,8 @@ def test_a_job_is_followed_through_a_recovery(user):
         by_pods = user.status(f"managed/{job_id}", **SERVER_DOWN)
         assert (by_pods["state"], by_pods["source"]) == ("RUNNING", "kubernetes")
         refused = user.run("nemo-k8s", "cancel", "managed", **SERVER_DOWN)
-        assert (refused.code, "only the server can cancel" in refused.err) == (1, True)
+        assert refused.code == 1
+        assert "only the server can cancel" in refused.err
 
         user.namespace.kubectl("delete", "pod", head_pod(user, job_id), "--grace-period=1")
         assert user.status("managed")["state"] in ("RUNNING", "STARTING")
@@ -36,11 +58,8 @@ def test_a_job_is_followed_through_a_recovery(user):
         result = follower.finish(LAUNCH_SECONDS)
 
     assert result.code == 0, result.err
-    assert (
-        len({line for line in result.out.splitlines() if line.startswith("began at")})
-        == result.out.count("began at")
-        == 2
-    )
+    first, second = [line for line in result.out.splitlines() if line.startswith("began at")]
+    assert first != second
     assert result.out.endswith("finished\n")
     end = user.status(f"managed/{job_id}")
     assert (end["state"], end["confirmed"], end["restarts"]) == ("SUCCEEDED", True, 1)
@@ -48,10 +67,37 @@ def test_a_job_is_followed_through_a_recovery(user):
 
 
 def test_logs_and_cancel_through_the_server_alone(user):
-    alone = {"KUBECONFIG": "/nonexistent"}
-    user.launch("stopped", "echo working; sleep 600", "--managed", **alone)
-    with user.start("nemo", "experiment", "logs", "stopped", **alone) as follower:
+    user.launch("stopped", "echo working; sleep 600", "--managed", **NO_KUBECONFIG)
+    with user.start("nemo", "experiment", "logs", "stopped", **NO_KUBECONFIG) as follower:
         follower.expect("working", LAUNCH_SECONDS)
-        user.nemo("cancel", "stopped", **alone)
+        user.nemo("cancel", "stopped", **NO_KUBECONFIG)
         assert follower.finish(LAUNCH_SECONDS).out.count("working\n") == 1
-    assert states(user.nemo("status", "stopped", **alone)) == ["CANCELLED"]
+    assert states(user.nemo("status", "stopped", **NO_KUBECONFIG)) == ["CANCELLED"]
+
+
+def test_a_pipeline_is_followed_through_the_server_alone(user):
+    pause = UNTIL_RELEASED.format("go")
+    launch_pipeline(
+        user,
+        prepare=f"echo step A1; {pause}; echo step A2",
+        train=f"echo step B1; {pause}; echo step B2; exit 7",
+    )
+    (job_id,) = [job["job_id"] for job in user.jobs(**NO_KUBECONFIG) if job["name"] == "pipeline"]
+    logs = ("nemo-k8s", "logs", f"managed/{job_id}")
+
+    with user.start(*logs, "-f", **NO_KUBECONFIG) as early:
+        early.expect("step A1", LAUNCH_SECONDS)
+        user.namespace.shell(head_pod(user, job_id), "touch /tmp/go")
+        early.expect("step B1", LAUNCH_SECONDS)
+        with user.start(*logs, "-f", **NO_KUBECONFIG, **user.forgetful()) as late:
+            late.expect("step B1", LAUNCH_SECONDS)
+            user.namespace.shell(head_pod(user, job_id), "touch /tmp/go")
+            results = [early.finish(LAUNCH_SECONDS), late.finish(LAUNCH_SECONDS)]
+
+    for result in results:
+        assert steps(result) == ["step A1", "step A2", "step B1", "step B2"]
+        assert "gap" not in result.err
+        assert result.code == 100
+    end = user.status(f"managed/{job_id}", **NO_KUBECONFIG)
+    assert end["exit_code"] == 7
+    assert end["user"] == getpass.getuser()

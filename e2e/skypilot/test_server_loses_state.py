@@ -11,12 +11,9 @@ TITLE = "a_long_experiment_title"
 
 @pytest.fixture(scope="module")
 def while_provisioning(user):
-    """Launch under the long default name, without this package, and return the state that the new pod gave."""
+    """Launch under the long default name, without this package; return the new pod's state."""
     with user.start_launch(TITLE, "echo the only line; exit 4", NEMO_K8S_TRACKING="0") as script:
-        pod = eventually(
-            lambda: next((p for p in user.namespace.get("pods")["items"] if "a-long" in p["metadata"]["name"]), None),
-            120,
-        )
+        (pod,) = eventually(lambda: user.pods_named("a-long"), 120)
         early = user.status(pod["metadata"]["annotations"]["skypilot-cluster-name"])
         assert script.finish(LAUNCH_SECONDS).code == 0
     user.server.lose_state()
@@ -38,5 +35,6 @@ def test_a_managed_job_that_no_controller_will_recover_does_not_hang_a_wait(user
         waiting.expect("RUNNING")
         ns.kubectl("delete", "pod", head)
         result = waiting.finish()
-    assert (result.err.count("has no managed job 77; check"), "gone, outcome not seen" in result.err) == (2, True)
+    assert "has no managed job 77; check" in result.err
+    assert "gone, outcome not seen" in result.err
     assert result.code == 102

@@ -20,7 +20,7 @@ from . import endpoint as endpoints
 from .process import IsLate, Worker
 
 CALL_SECONDS = 30
-# The server takes seconds to answer, so an answer from moments ago is acted on without asking again.
+# The server takes seconds to answer, so an answer from moments ago is acted on.
 RECENT_SECONDS = 5.0
 
 _HEALTH_SECONDS = 4
@@ -125,21 +125,23 @@ class Server:
         raise TransientError(message)
 
     def _check_health(self) -> None:
-        """A quick look first: the SDK takes seconds to import, and waits ten minutes for a server that is down."""
+        """The SDK takes seconds to import, and waits ten minutes for a server that is down."""
         if not importlib.util.find_spec("sky"):
             raise NotConfiguredError("SkyPilot is not installed; the [nemo] extra brings it")
         import requests
 
         try:
             response = requests.get(f"{self}/api/health", timeout=_HEALTH_SECONDS, allow_redirects=False, stream=True)
-        except requests.ReadTimeout:
-            raise TransientError(f"{self} did not answer within {_HEALTH_SECONDS} s; it may be overloaded") from None
+        except requests.Timeout:
+            late = f"{self} did not answer within {_HEALTH_SECONDS} s; it may be overloaded"
+            raise TransientError(late) from None
         except (requests.RequestException, ValueError) as error:
             if not self.address:
                 fix = f"set {endpoints.VARIABLE}, or run `sky api start`"
-                raise NotConfiguredError(f"none is configured, and none runs at {self}; {fix}") from None
-            cause = type(error).__name__
-            raise TransientError(f"{self} does not answer ({cause}); check {endpoints.VARIABLE}") from None
+                message = f"none is configured, and none runs at {self}; {fix}"
+                raise NotConfiguredError(message) from None
+            message = f"{self} does not answer ({type(error).__name__})"
+            raise TransientError(f"{message}; check {endpoints.VARIABLE}") from None
         response.close()
         self.clock_ahead = clock_ahead(response.headers.get("Date"))
         if response.status_code >= 500:

@@ -1,6 +1,7 @@
-"""Calls SkyPilot's SDK, in a process of its own. It reads requests on stdin and writes replies, a line of JSON each.
+"""Calls SkyPilot's SDK, in a process of its own.
 
-In the caller's process the SDK could not be given a deadline or a second endpoint, and would print to its stdout.
+It reads requests on stdin and writes replies, a line of JSON each. In the caller's process the SDK
+could not be given a deadline or a second endpoint, and would print to its stdout.
 """
 
 from __future__ import annotations
@@ -22,7 +23,9 @@ _MANAGED_TASK = (
     *_JOB,
     "task_id",
     "task_name",
+    "execution",
     "is_primary_in_job_group",
+    "schedule_state",
     "recovery_count",
     "failure_reason",
     "details",
@@ -38,7 +41,7 @@ def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def is_of_experiment(task_yaml: str | None, experiment: str | None) -> bool | None:
-    """The task mounts a folder of its experiment. Its YAML may hold secrets, so that stays in this process."""
+    """The task mounts a folder of its experiment. Its YAML may hold secrets, so it stays here."""
     import yaml
 
     with contextlib.suppress(yaml.YAMLError, AttributeError):
@@ -50,7 +53,13 @@ def is_of_experiment(task_yaml: str | None, experiment: str | None) -> bool | No
 
 
 def managed_task(record: Any, experiment: str | None) -> dict[str, Any]:
-    return {**_fields(record, _MANAGED_TASK), "of_experiment": is_of_experiment(record.get("user_yaml"), experiment)}
+    from sky.jobs import utils
+
+    task = _fields(record, _MANAGED_TASK)
+    own_cluster = utils.generate_managed_job_cluster_name(task["task_name"], task["job_id"])
+    task["cluster"] = record.get("current_cluster_name") or own_cluster  # The former is a pool's.
+    task["of_experiment"] = is_of_experiment(record.get("user_yaml"), experiment)
+    return task
 
 
 class _LogWriter(io.TextIOBase):
@@ -71,7 +80,8 @@ class Calls:
         def refuse(*_: object, **__: object) -> None:
             raise ConnectionError("no API server is running")
 
-        common._start_api_server = refuse  # Older releases have no setting to keep a call from starting one.
+        # Older releases have no setting to keep a call from starting one.
+        common._start_api_server = refuse
         self._sky = sky
         self._log = _LogWriter(reply)
 
@@ -130,6 +140,10 @@ class Calls:
         options = {name: value for name, value in {"tail": tail, "task": task}.items() if value is not None}
         self._sky.jobs.tail_logs(job_id=job_id, follow=follow, output_stream=self._log, **options)
 
+    def controller_logs(self, job_id: int) -> None:
+        jobs = self._sky.jobs
+        jobs.tail_logs(job_id=job_id, follow=False, controller=True, output_stream=self._log)
+
     def _on_cluster(self, cluster: str, call: Callable[[], Any]) -> Any:
         try:
             return call()
@@ -139,9 +153,10 @@ class Calls:
 
     @contextlib.contextmanager
     def _in_workspace(self, workspace: str | None) -> Iterator[None]:
-        """The server passes over what is outside the caller's active workspace, at times without a word."""
+        """The server passes over what is outside the active workspace, at times without a word."""
         settings = self._sky.skypilot_config
-        if workspace is None or workspace == settings.get_active_workspace():
+        # Older releases could switch only by writing the config, secrets and all, to a file.
+        if workspace is None or not hasattr(settings, "replace_skypilot_config_in_process"):
             yield
             return
         config = settings.to_dict()

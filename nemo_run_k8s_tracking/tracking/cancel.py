@@ -1,4 +1,4 @@
-"""Stopping a job: never on a guess, and never with a word of success for a cancel that reached nothing."""
+"""Stopping a job: never on a guess, and with no word of success unless the cancel arrived."""
 
 from __future__ import annotations
 
@@ -21,10 +21,11 @@ _POLL_SECONDS = 0.5
 
 
 def cancel(tracker: Tracker, wait: bool = False, timeout: float = TIMEOUT_SECONDS) -> JobStatus:
-    """Return the state after the cancel. An inferred end does not stop it: the job's processes may still run."""
+    """Return the state after the cancel. After an inferred end, the job's processes may still run."""
     status = tracker.require(tracker.read())
     if status.reason == GONE and not status.pods:
-        raise NotFoundError("\n  ".join((f"cannot cancel {tracker}. {status.message}", *status.notes)))
+        message = f"cannot cancel {tracker}. {status.message}"
+        raise NotFoundError("\n  ".join((message, *status.notes)))
     if tracker.inquiry.cancel_refusal:
         raise error_from(tracker.inquiry.cancel_refusal)
     notes: tuple[str, ...] = ()
@@ -46,20 +47,21 @@ def _cancellers(tracker: Tracker) -> list[Canceller]:
 def _stop(tracker: Tracker, status: JobStatus) -> JobStatus:
     inquiry = tracker.inquiry
     if not _cancellers(tracker):
-        raise CannotAskError(f"cannot cancel {tracker}: a {inquiry.kind.name} cannot be cancelled from here")
+        raise CannotAskError(f"cannot cancel {tracker}: its kind cannot be cancelled from here")
     if inquiry.kind.cancel_removes_log:
         try:
             tracker.keep_log_now(status, Gap("the log was stored just before the job was cancelled"))
         except CannotAskError as error:
             notices.say(f"cancelling without a copy of the log, which goes with the pods: {error}")
-    answer = inquiry.choose(inquiry.ask(_cancellers(tracker), lambda source, query: source.cancel(query)))
+    answers = inquiry.ask(_cancellers(tracker), lambda source, query: source.cancel(query))
+    answer = inquiry.choose(answers)
     if not isinstance(answer, Found):
         raise error_from(answer, f"cannot cancel {tracker}")
     return tracker.accept(answer.reading) if answer.reading else _await_effect(tracker)
 
 
 def _await_effect(tracker: Tracker) -> JobStatus:
-    """SkyPilot accepts a cancel that it then passes over, so only the job's state shows that one has arrived."""
+    """SkyPilot may accept a cancel and pass it over. Only the state shows that it has arrived."""
     deadline = time.monotonic() + _EFFECT_SECONDS
     while True:
         status = tracker.require(tracker.read())
@@ -67,8 +69,9 @@ def _await_effect(tracker: Tracker) -> JobStatus:
             return status
         if time.monotonic() >= deadline:
             raise CannotAskError(
-                f"cannot cancel {tracker}: the cancel was accepted, but after {_EFFECT_SECONDS:.0f} s the job is "
-                f"still {status.state}; check that you may act on it, and in its SkyPilot workspace"
+                f"cannot cancel {tracker}: the cancel was accepted, but after "
+                f"{_EFFECT_SECONDS:.0f} s the job is still {status.state}; check that you may act "
+                "on it, and in its SkyPilot workspace"
             )
         scope.sleep(_POLL_SECONDS)
 
@@ -92,5 +95,6 @@ def _await_survivors(tracker: Tracker, timeout: float) -> tuple[str, ...]:
         if not left:
             return ()
         if time.monotonic() >= deadline:
-            raise WaitTimeoutError(f"{tracker} was cancelled, but this remains: {'; '.join(left)}", tracker.last)
+            message = f"{tracker} was cancelled, but this remains: {'; '.join(left)}"
+            raise WaitTimeoutError(message, tracker.last)
         scope.sleep(_POLL_SECONDS)

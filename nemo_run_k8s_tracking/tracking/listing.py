@@ -20,7 +20,7 @@ Listed = Sequence[Found[JobStatus]]
 def list_jobs(query: ListQuery) -> list[JobStatus]:
     once = notices.Once()
     by_kind = scope.parallel_map(lambda kind: _of_kind(kind, query), registry.KINDS)
-    # Once another source has stood in for Kubernetes, the kinds that only Kubernetes knows are just left out.
+    # Once another source has stood in for Kubernetes, the kinds that only it knows are left out.
     has_fallen_back = any(len(answers) > 1 and isinstance(answers[-1], Found) for answers in by_kind)
     jobs = []
     for kind, answers in zip(registry.KINDS, by_kind, strict=True):
@@ -39,7 +39,7 @@ def list_jobs(query: ListQuery) -> list[JobStatus]:
 
 
 def _of_kind(kind: Kind, query: ListQuery) -> list[Answer[Listed]]:
-    """Return the misses of the sources that were asked in vain, and then the list if there is one."""
+    """Return the misses of the sources that were asked in vain, and then the list, if any."""
     listers = [source for source in kind.sources if isinstance(source, Lister)]
     answers: list[Answer[Listed]] = []
     for position, source in enumerate(listers, start=1):
@@ -60,7 +60,8 @@ def _filled_in(kind: Kind, listed: Found[Listed], other: Lister, query: ListQuer
     if is_unreachable(answer, Obstacle.NOT_CONFIGURED):
         return listed
     if not isinstance(answer, Found):
-        remark = f"some states are inferred, since {choice.title(other.name)} could not be asked: {answer.message}"
+        title = choice.title(other.name)
+        remark = f"some states are inferred, since {title} could not be asked: {answer.message}"
         return replace(listed, remarks=(*listed.remarks, remark))
     better: dict[Identity | None, list[JobStatus]] = defaultdict(list)
     for job in answer.reading:
@@ -75,7 +76,8 @@ def _filled_in(kind: Kind, listed: Found[Listed], other: Lister, query: ListQuer
 def _in_pods_of(kind: Kind, inferred: JobStatus, statuses: Sequence[JobStatus]) -> list[JobStatus]:
     """Add to another source's readings what the pods have shown."""
     held = sum(pod.gpus for pod in inferred.pods if pod.phase == "Running" and not pod.terminating)
-    is_idle = kind.has_job_ids and all(status.finished for status in statuses)  # It outlives its jobs.
+    # A cluster outlives its jobs.
+    is_idle = kind.has_job_ids and all(status.finished for status in statuses)
     return [
         replace(status, namespace=inferred.namespace, pods=inferred.pods, idle_gpus=held if is_idle else 0)
         for status in statuses

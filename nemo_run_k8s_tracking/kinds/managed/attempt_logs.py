@@ -10,12 +10,15 @@ from ...kube import pods
 from ...model import Emit, Gap, JobStatus
 from ...model.answers import Absence, Absent, Answer, Found, Obstacle, error_from, is_absent, is_unreachable
 from ...model.errors import NotFoundError, TrackingError
+from ...skyserver.client import RECENT_SECONDS
 from ...streams import notices, retry, scope
 from ..protocols import answering
 from ..query import LogRequest, Query
 from ..skypilot.pods import ClusterPods, log_of
 from ..skypilot.snapshot import Snapshot
 from . import attempts
+from .server import find_tasks
+from .state import ControllerView
 
 _POLL_SECONDS = 3.0
 
@@ -31,9 +34,9 @@ class AttemptLogs:
         self._once = notices.Once()
 
     def read(self, emit: Emit) -> None:
-        earlier = attempts.view_of(self._query).attempts - (1 if self._first else 0)
-        if earlier > 0 and self._request.tail is None:
-            emit(Gap(f"the logs of {earlier} earlier attempt(s) or task(s) of the job went with their pods"))
+        begins_late = attempts.has_earlier_log(self._query, self._first)
+        if begins_late and self._request.tail is None:
+            emit(Gap("the logs of the job's earlier attempts or tasks went with their pods"))
         if self._first:
             self._read_attempt(self._first, emit)
         is_following = self._request.follow
@@ -47,18 +50,29 @@ class AttemptLogs:
                 emit(Gap(f"the log of a later attempt may be missing: {found.message}"))
         if not self._read:
             raise NotFoundError("its pods hold no log")
+        if self._request.follow and not begins_late and self._attempts_made() > len(self._read):
+            emit(Gap("an attempt or a task of the job came and went before its log was read"))
+
+    def _attempts_made(self) -> int:
+        """Only the server has counted them. It is not asked unless it has answered before."""
+        if not self._query.verified:
+            return 0
+        found = answering(find_tasks)(self._query, RECENT_SECONDS)
+        return ControllerView.of(found.reading).attempts if isinstance(found, Found) else 0
 
     @answering
     def _find(self) -> Answer[Snapshot]:
         return attempts.find(self._query, for_log=True)
 
     def _read_attempt(self, seen: Snapshot, emit: Emit) -> None:
-        """Read the attempt's log, unless that has been done. Its own end is watched, since the pods go soon after."""
+        """Read its log, unless that has been done. Its end is watched, as the pods soon go."""
         head = seen.cluster.members[0]
-        if pods.uid(head) in self._read or (self._read and not seen.row and seen.status().finished):
+        died_without_a_job = not seen.row and seen.status().finished
+        if pods.uid(head) in self._read or (self._read and died_without_a_job):
             return
         query = attempts.query_for(self._query, seen.cluster, seen)
-        request = replace(self._request, over=threading.Event(), tail=None if self._read else self._request.tail)
+        tail = None if self._read else self._request.tail
+        request = replace(self._request, over=threading.Event(), tail=tail)
         log = log_of(query, Found(seen), request)
         if not isinstance(log, Found):
             if is_absent(log, Absence.NOT_YET):
@@ -67,7 +81,8 @@ class AttemptLogs:
                 raise error_from(log)
             return
         if self._read:
-            notices.say(f"the job has been recovered, or is at its next task; following pod {pods.name(head)}")
+            news = "the job has been recovered, or is at its next task"
+            notices.say(f"{news}; following pod {pods.name(head)}")
         self._read.add(pods.uid(head))
         with scope.Threads() as threads:
             if request.follow:

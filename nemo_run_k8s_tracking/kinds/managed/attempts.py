@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import replace
 
@@ -24,7 +25,7 @@ def view_of(query: Query) -> ControllerView:
 
 
 def find(query: Query, for_log: bool = False) -> Answer[Snapshot]:
-    """Its facts are the managed job's. Those of the attempt's own row would bind the job to this one attempt."""
+    """Its facts are the managed job's. The attempt's own would bind the job to this attempt."""
     known = query.identity
 
     def wanted(pod: Json) -> bool:
@@ -53,6 +54,14 @@ def find(query: Query, for_log: bool = False) -> Answer[Snapshot]:
     return Found(examined.reading, facts=Facts(query.seen_in(cluster.namespace)), remarks=remarks)
 
 
+def has_earlier_log(query: Query, seen: Snapshot | None) -> bool:
+    """Whether a task or an attempt has run before the one that was seen, if any was."""
+    started_at = view_of(query).started_at
+    if seen is None:
+        return started_at < math.inf
+    return bool(seen.table.has_earlier_tasks) or started_at < pods.created(seen.cluster.members[0])
+
+
 def query_for(query: Query, cluster: Cluster, seen: Snapshot | None = None) -> Query:
     """Return the query for the attempt, as for any job on that cluster."""
     row = seen.row if seen else None
@@ -70,10 +79,11 @@ def query_for(query: Query, cluster: Cluster, seen: Snapshot | None = None) -> Q
 
 
 def without_pods(query: Query, miss: Absent) -> Absent | Unreachable:
-    """Having no pods is normal for a managed job, unless there is no controller to make new ones."""
+    """Having no pods is normal for a managed job, unless no controller will make new ones."""
     if view_of(query).disowned:
         return query.absent(miss.message) if query.identity.server else miss
     # With no server to come back and tell, a wait would never end.
     is_overdue = time.monotonic() - query.found_at > LONGEST_TIME_BETWEEN_ATTEMPTS
-    obstacle = Obstacle.LASTING if is_overdue and not query.server.is_configured else Obstacle.TRANSIENT
-    return Unreachable(f"{miss.message}. It may be between two attempts, which only the server knows", obstacle)
+    is_hopeless = is_overdue and not query.server.is_configured
+    message = f"{miss.message}. It may be between two attempts, which only the server knows"
+    return Unreachable(message, Obstacle.LASTING if is_hopeless else Obstacle.TRANSIENT)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...model import JobStatus, State
-from ...model.answers import Absent, Answer, Facts, Found, Quality, Unreachable
+from ...model.answers import Absence, Absent, Answer, Facts, Found, Quality, Unreachable, is_absent
 from ...streams import retry, scope
 from ..protocols import KUBERNETES, Log, answering
 from ..query import ListQuery, LogRequest, Query
@@ -45,21 +45,24 @@ class ManagedPods:
     @answering
     def open_log(self, query: Query, request: LogRequest) -> Answer[Log]:
         found = attempts.find(query, for_log=True)
+        seen = found.reading if isinstance(found, Found) else None
+        # The pods have one task's log, and the server has those of the earlier ones too.
+        has_other_tasks = attempts.view_of(query).tasks > 1 and attempts.has_earlier_log(query, seen)
+        best = Quality.INCOMPLETE if has_other_tasks else Quality.EXACT
         if isinstance(found, Absent) and request.is_following and query.identity.namespace:
-            return Found(AttemptLogs(query, request, None))  # It has had pods here, so more will come.
+            # It has had pods here, so more will come.
+            return Found(AttemptLogs(query, request, None), best)
         if not isinstance(found, Found):
             return found
-        seen = found.reading
-        log = log_of(attempts.query_for(query, seen.cluster, seen), found, request)
+        log = log_of(attempts.query_for(query, found.reading.cluster, seen), found, request)
+        if has_other_tasks and is_absent(log, Absence.NOT_YET):
+            return found.giving(AttemptLogs(query, request, seen), best)
         if not isinstance(log, Found):
             return log
-        view = attempts.view_of(query)
-        # The server has every task's log once the job has ended, and the pods only the last task's.
-        quality = min(log.quality, Quality.INCOMPLETE) if view.has_ended and view.tasks > 1 else log.quality
-        return log.giving(AttemptLogs(query, request, seen), quality)
+        return log.giving(AttemptLogs(query, request, seen), min(log.quality, best))
 
     def cancel(self, query: Query) -> Answer[JobStatus | None]:
-        return Unreachable("only the server can cancel a managed job; stopped here, it could be recovered")
+        return Unreachable("only the server can cancel a managed job; stopped here, it may recover")
 
     def survivors(self, query: Query) -> Answer[Sequence[str]]:
         return Unreachable("only the server knows when a managed job has stopped")

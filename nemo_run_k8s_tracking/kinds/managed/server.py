@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ...identity import Match, SeenManagedJob, match
 from ...model import JobStatus, Json
-from ...model.answers import Absent, Answer, Facts, Found, Quality, Refused
+from ...model.answers import Absence, Absent, Answer, Facts, Found, Quality, Refused
 from ...skyserver.client import RECENT_SECONDS
 from ..protocols import SERVER, Log, answering
 from ..query import ListQuery, LogRequest, Query
@@ -18,7 +18,7 @@ from ..skypilot import rows
 from ..skypilot.logs import server_log
 from ..skypilot.server import NOT_ASKED
 from . import state
-from .server_log import TaskLogs, fetch_log
+from .server_log import TaskFeed
 from .state import ControllerView
 
 
@@ -36,7 +36,7 @@ class ManagedServer:
         task = state.deciding_task(tasks)
         exit_codes = None
         if task["status"] in server_log.FAILURES_WITH_A_CODE:
-            exit_codes = server_log.exit_codes(functools.partial(fetch_log, query.server, task, len(tasks)))
+            exit_codes = server_log.exit_codes(_feeds(query, tasks)[tasks.index(task)])
         return found.giving(state.status_of(tasks, rows.causing_code(exit_codes or "")))
 
     @answering
@@ -44,18 +44,22 @@ class ManagedServer:
         found = find_tasks(query, RECENT_SECONDS)
         if not isinstance(found, Found):
             return found
-        nodes = max(rows.node_count(task.get("resources")) for task in found.reading)
+        tasks = found.reading
+        feeds = _feeds(query, tasks)
+        nodes = max(feed.nodes for feed in feeds)
         if request.node is not None and request.node >= nodes:
             return Refused(f"the job has {nodes} node(s); --node takes 0 to {nodes - 1}")
-        log = TaskLogs(query.server, functools.partial(find_tasks, query, RECENT_SECONDS), request)
-        return found.giving(log, Quality.LOSSY)
+        if not any(task.get("start_at") or state.has_ended(task) for task in tasks):
+            return Absent(state.status_of(tasks).message, Absence.NOT_YET, facts=found.facts)
+        return found.giving(server_log.CombinedLog(feeds, request), Quality.LOSSY)
 
     @answering
     def cancel(self, query: Query) -> Answer[JobStatus | None]:
         found = find_tasks(query, RECENT_SECONDS)
         if not isinstance(found, Found):
             return found
-        query.server.call("managed_cancel", job_id=query.identity.job_id, workspace=found.reading[0].get("workspace"))
+        task = found.reading[0]
+        query.server.call("managed_cancel", job_id=task["job_id"], workspace=task.get("workspace"))
         return found.giving(None)
 
     @answering
@@ -77,13 +81,23 @@ class ManagedServer:
         for job_id in wanted:
             for task in server.call("managed", job_id=job_id, experiment=None):
                 jobs[task["job_id"]].append(task)
-        return Found([Found(state.status_of(jobs[each]), facts=Facts(state.identity_of(each))) for each in jobs])
+        listed = [
+            Found(state.status_of(tasks), facts=Facts(state.identity_of(job_id)))
+            for job_id, tasks in jobs.items()
+        ]
+        return Found(listed)
+
+
+def _feeds(query: Query, tasks: Sequence[Json]) -> list[TaskFeed]:
+    find = functools.partial(find_tasks, query)
+    return [TaskFeed(query.server, find, tasks, index) for index in range(len(tasks))]
 
 
 def find_tasks(query: Query, max_age: float) -> Found[list[Json]] | Absent:
     known = query.identity
     server = query.server
-    tasks = state.in_order(server.call("managed", job_id=known.job_id, experiment=known.experiment, max_age=max_age))
+    reply = server.call("managed", job_id=known.job_id, experiment=known.experiment, max_age=max_age)
+    tasks = state.in_order(reply)
     if not tasks:
         return _absent(query, "no managed job", math.inf)
     first = tasks[0]
@@ -91,7 +105,8 @@ def find_tasks(query: Query, max_age: float) -> Found[list[Json]] | Absent:
     seen = SeenManagedJob(name=first.get("job_name"), submitted_at=submitted_at, of_experiment=first["of_experiment"])
     if match(known, seen) is Match.OTHER:
         return _absent(query, "another job under the id", submitted_at or math.inf)
-    is_settled = first.get("start_at") or first.get("end_at")  # Until then, its time may be set anew.
+    # Until it has started or ended, its time may be set anew.
+    is_settled = first.get("start_at") or first.get("end_at")
     identity = replace(
         known,
         submitted_at=submitted_at if is_settled else None,
@@ -104,4 +119,5 @@ def find_tasks(query: Query, max_age: float) -> Found[list[Json]] | Absent:
 def _absent(query: Query, what: str, id_reused_at: float) -> Absent:
     is_its_own_server = query.identity.endpoint in (None, query.server.address)
     hint = ControllerView(disowned=True, id_reused_at=id_reused_at) if is_its_own_server else None
-    return Absent(f"{query.server} has {what} {query.identity.job_id}; check `sky api info`", facts=Facts(hint=hint))
+    message = f"{query.server} has {what} {query.identity.job_id}; check `sky api info`"
+    return Absent(message, facts=Facts(hint=hint))

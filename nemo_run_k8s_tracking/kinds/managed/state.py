@@ -1,8 +1,8 @@
 """A managed job's state, from its tasks at the server or from the pods of one attempt. No I/O.
 
-A job has one task, or several in a row (a pipeline), or several side by side (a group). It has ended when every
-task has. Its outcome is then that of its primary tasks, since a group's auxiliary ones are cancelled as a matter of
-course.
+A job has one task, or several in a row (a pipeline), or several side by side (a group). It has
+ended when every task has. Its outcome is then that of its primary tasks, since a group's auxiliary
+ones are cancelled as a matter of course.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _STATES = {
     "SUBMITTED": (State.PENDING, "Queued", "The job is waiting for SkyPilot's controller."),
     "STARTING": (State.STARTING, "Provisioning", "SkyPilot is launching the job's cluster."),
     "RUNNING": (State.RUNNING, None, "The job is running."),
-    "WINDING_DOWN": (State.RUNNING, "WindingDown", "The job's work is done, and SkyPilot is collecting its results."),
+    "WINDING_DOWN": (State.RUNNING, "WindingDown", "SkyPilot is collecting the job's results."),
     "RECOVERING": (State.STARTING, "Recovering", "The job lost its cluster, and SkyPilot is launching another."),
     "CANCELLING": (State.RUNNING, "Cancelling", "SkyPilot is cancelling the job."),
     "SUCCEEDED": (State.SUCCEEDED, None, "The job succeeded."),
@@ -45,12 +45,16 @@ class ControllerView:
     id_reused_at: float = math.inf
     tasks: int = 1
     attempts: int = 0  # that have begun, of all its tasks
-    has_ended: bool = False
+    started_at: float = math.inf  # when the first of them did
 
     @classmethod
     def of(cls, tasks: Sequence[Json]) -> ControllerView:
         attempts = sum(1 + recoveries(task) for task in tasks if task.get("start_at"))
-        return cls(tasks=len(tasks), attempts=attempts, has_ended=all(map(has_ended, tasks)))
+        return cls(
+            tasks=len(tasks),
+            attempts=attempts,
+            started_at=min(task.get("start_at") or math.inf for task in tasks),
+        )
 
 
 def identity_of(job_id: int) -> Identity:
@@ -59,6 +63,10 @@ def identity_of(job_id: int) -> Identity:
 
 def in_order(tasks: Sequence[Json]) -> list[Json]:
     return sorted(tasks, key=lambda task: task.get("task_id") or 0)
+
+
+def is_group(tasks: Sequence[Json]) -> bool:
+    return len(tasks) > 1 and tasks[0].get("execution") == "parallel"
 
 
 def recoveries(task: Json) -> int:
@@ -109,7 +117,7 @@ def status_of(tasks: Sequence[Json], exit_code: int | None = None) -> JobStatus:
 
 
 def from_attempt(attempt: JobStatus, job_id: int, is_the_only_task: bool) -> JobStatus:
-    """Turn one attempt's state into the job's. The controller may recover it, or run a next task."""
+    """Turn one attempt's state into the job's. The controller may recover it, or go on."""
     status = replace(attempt, kind=KIND, job_id=job_id)
     if not attempt.finished or (attempt.state is State.SUCCEEDED and is_the_only_task):
         return status

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...identity import SERVER_SLACK, Match, SeenLifetime, match
-from ...model import Emit, Identity, JobStatus, Json, State
+from ...model import Identity, JobStatus, Json, State
 from ...model.answers import Absence, Absent, Answer, Facts, Found, Obstacle, Quality, Refused, Unreachable, error_from
 from ...model.errors import CannotAskError, TransientError
 from ...skyserver.client import RECENT_SECONDS, NoSuchClusterError, Server
@@ -18,10 +18,12 @@ from ..query import ListQuery, LogRequest, Query
 from . import rows, state
 from .cluster import KIND, is_controllers_name
 from .logs import server_log
-from .logs.server_log import ServerLog
+from .logs.server_log import Attempt, CombinedLog, Feed
 from .rows import Row
 
-NOT_ASKED = Unreachable("not asked, since -n or --context says where the job is", Obstacle.NOT_CONFIGURED)
+NOT_ASKED = Unreachable(
+    "not asked, since -n or --context says where the job is", Obstacle.NOT_CONFIGURED
+)
 
 
 class ClusterServer:
@@ -37,8 +39,9 @@ class ClusterServer:
         cluster = query.identity.cluster
         row = found.reading
         if row.status in server_log.FAILURES_WITH_A_CODE:
-            row = replace(row, exit_codes=server_log.exit_codes(_Job(query.server, cluster, row).fetch))
-        return found.giving(_status_of(cluster, row, _unfinished(_table(query.server, cluster, math.inf))))
+            row = replace(row, exit_codes=server_log.exit_codes(_JobFeed(query, found)))
+        table = _table(query.server, cluster, max_age=math.inf)
+        return found.giving(_status_of(cluster, row, _unfinished(table)))
 
     @answering
     def open_log(self, query: Query, request: LogRequest) -> Answer[Log]:
@@ -48,8 +51,7 @@ class ClusterServer:
         nodes = found.reading.nodes
         if request.node is not None and request.node >= nodes:
             return Refused(f"the job has {nodes} node(s); --node takes 0 to {nodes - 1}")
-        identity = query.identity.filled_from(found.facts.identity or query.identity)
-        return found.giving(_CombinedLog(replace(query, identity=identity), found.reading, request), Quality.LOSSY)
+        return found.giving(CombinedLog([_JobFeed(query, found)], request), Quality.LOSSY)
 
     @answering
     def cancel(self, query: Query) -> Answer[JobStatus | None]:
@@ -73,46 +75,43 @@ class ClusterServer:
         if query.only is not None:
             labels = {identity.cluster for identity in query.only}
             clusters = [cluster for cluster in clusters if cluster["label"] in labels]
-        return Found([job for cluster in clusters for job in _jobs_of(server, cluster, fills_in=bool(query.only))])
+        fills_in = query.only is not None
+        return Found([job for cluster in clusters for job in _jobs_of(server, cluster, fills_in)])
 
 
-@dataclass(frozen=True)
-class _Job:
-    server: Server
-    cluster: str
-    row: Row
-
-    def record(self) -> Json:
-        records = self.server.call("clusters", names=[self.cluster], max_age=RECENT_SECONDS)
-        return next((record for record in records if record["name"] == self.cluster), {})
+class _JobFeed(Feed):
+    def __init__(self, query: Query, found: Found[Row]) -> None:
+        self.nodes = found.reading.nodes
+        identity = query.identity.filled_from(found.facts.identity or query.identity)
+        self._query = replace(query, identity=identity)
 
     def fetch(self, follow: bool, tail: int | None, is_late: IsLate) -> Iterator[bytes]:
-        job = {"cluster": self.cluster, "job_id": self.row.job_id, "workspace": self.record().get("workspace")}
-        return self.server.stream("logs", is_late, follow=follow, tail=tail, **job)
-
-
-@dataclass(frozen=True)
-class _CombinedLog:
-    query: Query
-    row: Row
-    request: LogRequest
-
-    def read(self, emit: Emit) -> None:
-        addresses = self._job().record().get("internal_external_ips")
-        log = ServerLog(self._fetch, self.request, emit, nodes=self.row.nodes, addresses=addresses)
-        server_log.read_all([log], self.request, emit)
-
-    def _job(self) -> _Job:
-        return _Job(self.query.server, self.query.identity.cluster, self.row)
-
-    def _fetch(self, follow: bool, tail: int | None, is_late: IsLate) -> Iterator[bytes]:
-        found = _find_row(self.query, RECENT_SECONDS)  # The name may have been launched again meanwhile.
+        server = self._query.server
+        cluster = self._query.identity.cluster
+        found = _find_row(self._query, RECENT_SECONDS)  # The name may have been launched again.
         if not isinstance(found, Found):
             raise error_from(found)
         try:
-            yield from self._job().fetch(follow, tail, is_late)
+            yield from server.stream(
+                "logs",
+                is_late,
+                cluster=cluster,
+                job_id=found.reading.job_id,
+                follow=follow,
+                tail=tail,
+                workspace=_record(server, cluster).get("workspace"),
+            )
         except NoSuchClusterError as error:
-            raise TransientError(f"{error} {self.query.identity.cluster!r}") from None
+            raise TransientError(f"{error} {cluster!r}") from None
+
+    def attempt(self) -> Attempt:
+        record = _record(self._query.server, self._query.identity.cluster)
+        return Attempt(addresses=record.get("internal_external_ips") or ())
+
+
+def _record(server: Server, cluster: str) -> Json:
+    records = server.call("clusters", names=[cluster], max_age=RECENT_SECONDS)
+    return next((record for record in records if record["name"] == cluster), {})
 
 
 def _table(server: Server, cluster: str, max_age: float) -> list[Row]:
@@ -139,10 +138,9 @@ def _find_row(query: Query, max_age: float) -> Answer[Row]:
         table = _table(server, known.cluster, max_age)
     except NoSuchClusterError as error:
         return _absent(query, f"{error} {known.cluster!r}")
-    if known.is_only_a_name and known.label:
-        labels = [record["label"] for record in server.call("clusters", names=[known.cluster], max_age=RECENT_SECONDS)]
-        if known.label not in labels:
-            return Absent(f"{server} has a cluster {known.cluster!r}, but not with these pods")
+    label = known.label if known.is_only_a_name else None
+    if label and label != _record(server, known.cluster).get("label"):
+        return Absent(f"{server} has a cluster {known.cluster!r}, but not with these pods")
     found = rows.pick(table, query, server.clock_ahead, SERVER_SLACK)
     place = f"cluster {known.cluster!r} on {server}"
     if found is None and known.is_only_a_name:
@@ -154,13 +152,14 @@ def _find_row(query: Query, max_age: float) -> Answer[Row]:
 
 
 def _absent(query: Query, message: str) -> Absent:
-    """A server that took the cluster down remembers that. One that lost its state, or is another, does not."""
+    """A server that took the cluster down remembers that. One that lost its state does not."""
     known = query.identity
     if known.submitted_at or known.launched_before:
         with contextlib.suppress(CannotAskError):
             for start, end in query.server.call("lifetimes", cluster=known.cluster):
                 if end and match(known, SeenLifetime(start=start, end=end)) is Match.SAME:
-                    return Absent(f"{query.server} has taken down or stopped cluster {known.cluster!r}", Absence.GONE)
+                    gone = f"{query.server} has taken down or stopped cluster {known.cluster!r}"
+                    return Absent(gone, Absence.GONE)
     return Absent(f"{message}; check `sky api info`")
 
 

@@ -37,6 +37,7 @@ class Table:
     oom_kills: int = 0
     now: float | None = None
     has_controller: bool | None = None
+    has_earlier_tasks: bool | None = None
     has_later_tasks: bool | None = None
     first_lines: tuple[combined.NodeLine, ...] = ()
     problem: str | None = None
@@ -52,6 +53,7 @@ class Table:
             oom_kills=message["oom_kills"],
             now=message["now"],
             has_controller=message.get("has_controller"),
+            has_earlier_tasks=message.get("has_earlier_tasks"),
             has_later_tasks=message.get("has_later_tasks"),
             first_lines=tuple(line for line in first_lines if line),
         )

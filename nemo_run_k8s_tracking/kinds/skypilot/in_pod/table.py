@@ -54,14 +54,17 @@ def oom_kills() -> int:
 
 
 def controller() -> Json:
-    """Tell from the variables of the cluster's first job whether a controller made it, and has more tasks to run."""
+    """Tell from its first job's variables whether a controller made the cluster, and for what."""
     driver = common.read(os.path.expanduser("~/.sky/sky_app/sky_job_1"))
     if not driver:
         return {}
     ours = dict(re.findall(rb"sky_env_vars_dict\['SKYPILOT_(\w+)'\] = '(.*)'", driver))
+    tasks = ours.get(b"TASK_IDS", b"").split(rb"\n")
+    task = ours.get(b"TASK_ID")
     return {
         "has_controller": b"MANAGED_JOB_ID" in ours or b"SERVE_REPLICA_ID" in ours,
-        "has_later_tasks": b"TASK_IDS" in ours and not ours[b"TASK_IDS"].endswith(ours.get(b"TASK_ID", b"")),
+        "has_earlier_tasks": task in tasks[1:],
+        "has_later_tasks": task in tasks[:-1],
     }
 
 

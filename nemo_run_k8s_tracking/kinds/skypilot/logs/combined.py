@@ -1,4 +1,4 @@
-"""SkyPilot's combined `run.log`, in which Ray has put a prefix before every node's lines. No I/O."""
+"""SkyPilot's combined `run.log`, in which Ray has put a prefix before each node's lines. No I/O."""
 
 from __future__ import annotations
 
@@ -15,15 +15,20 @@ _BANNER = re.compile(
     r"[\d-]+ [\d:,]+\tINFO worker\.py"
     r"|\S+ (Waiting for task resources on|Job started\. Streaming|Job finished \(status)"
     r"|\S+ (Task .* finished \(status|Managed job finished)|=== Task .* ===$"
-    r"|command terminated with exit code|Tailing logs of job|Job ID not provided|Shared connection to"
+    r"|Job \d+ is already in terminal state|The job cluster is preempted or failed"
+    r"|command terminated with exit code|Shared connection to"
+    r"|Tailing logs of job|Job ID not provided"
 )
+_CONTROLLERS_LINE = re.compile(rb"[DIWE] \d\d-\d\d [\d:.]+ .*?\w\.py:\d+\] ")
 _VERDICT = re.compile(rb"ERROR: \x1b\[31mJob \d+")
-_CODES = re.compile(r"return code (?:list: )?(\[[^\]]*\]|-?\d+)")
+# A failed run has `return code list: [137, 3]`, and a failed setup `returncode=3` for each node.
+_CODES = re.compile(r"(?:return code list: |return code |returncode=)(\[[^\]]*\]|-?\d+)")
 _LOOKED_AT_BYTES = 2000
 
 
 class NodeLine(NamedTuple):
-    node: str | None  # SkyPilot's name for it, which need not be its pod's. A worker's setup gives only the address.
+    # SkyPilot's name for it, which need not be its pod's. A worker's setup gives only the address.
+    node: str | None
     rank: int | None  # None for setup, which runs before ranks are given out.
     address: str | None  # None on the head.
     data: bytes
@@ -51,6 +56,19 @@ def is_start(line: bytes) -> bool:
     return b"Job started." in line and is_banner(line)
 
 
+def is_end(line: bytes) -> bool:
+    return b"Job finished (status" in line and is_banner(line)
+
+
+def is_of_a_job(line: bytes) -> bool:
+    """Whether it shows that a response holds a job's log, and not only the server's excuses."""
+    return is_start(line) or bool(_AT_START.match(line))
+
+
+def is_controllers_line(line: bytes) -> bool:
+    return bool(_CONTROLLERS_LINE.match(line))
+
+
 def is_verdict(line: bytes) -> bool:
     """Whether it is the driver's account of a failure."""
     return bool(_VERDICT.match(line))
@@ -58,8 +76,8 @@ def is_verdict(line: bytes) -> bool:
 
 def exit_codes(line: bytes) -> str | None:
     """Return the nodes' codes, if the line is a verdict that has them."""
-    codes = _CODES.search(plain(line)) if is_verdict(line) else None
-    return codes[1] if codes else None
+    codes = _CODES.findall(plain(line)) if is_verdict(line) else []
+    return ",".join(codes) or None
 
 
 def plain(line: bytes) -> str:

@@ -1,7 +1,7 @@
 """Giving the lines of a combined log to their nodes. No I/O.
 
-A worker's setup lines carry only its address. If the server has not said whose that is, they wait for the worker's
-first ranked line, which has both.
+A worker's setup lines carry only its address. If the server has not said whose that is, they wait
+for the worker's first ranked line, which has both.
 """
 
 from __future__ import annotations
