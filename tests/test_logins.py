@@ -8,7 +8,7 @@ import psutil
 import pytest
 import trustme
 
-from nemo_run_k8s_tracking import CannotAskError, pod_logs
+from nemo_run_k8s_tracking import CannotAskError, find_job, pod_logs
 from nemo_run_k8s_tracking.kube import login, plugin
 from nemo_run_k8s_tracking.kube.api import connect
 from nemo_run_k8s_tracking.streams import retry, scope
@@ -91,6 +91,13 @@ def test_a_plugin_that_fails_is_named_and_never_quoted(use_plugin, script, messa
     with pytest.raises(CannotAskError, match=message) as caught:
         ask()
     assert "hunter2" not in str(caught.value)
+
+
+def test_eight_jobs_share_one_login(sky, use_plugin):
+    runs = use_plugin(GOOD)
+    for _ in range(8):
+        assert find_job("train").status().confirmed
+    assert runs() == 1
 
 
 def test_fifty_threads_share_one_login(use_plugin):

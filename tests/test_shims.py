@@ -328,6 +328,7 @@ def test_with_the_shim(api, monkeypatch, capfd, caplog, shim):
     assert observe(shim, World(api, monkeypatch, capfd, caplog, seconds=60)) == shim.mended
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:kubernetes")
 @pytest.mark.parametrize("shim", SHIMS)
 def test_without_the_shim(api, monkeypatch, capfd, caplog, shim):
     if shim.without:

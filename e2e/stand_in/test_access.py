@@ -88,7 +88,8 @@ def test_impersonation_takes_on_that_users_access(ns):
     ns.install("access", "team", {"level": "full", "groups": ["team"]})
     ns.install("access", "ann", {"users": ["ann"]})
     ann = {**ns.administrator, "as": "ann", "as-user-extra": {"example.com/reason": ["on call"]}}
-    alone, in_team = ns.write_kubeconfig(user=ann), ns.write_kubeconfig(user={**ann, "as-groups": ["team"]})
+    alone = ns.write_kubeconfig(user=ann)
+    in_team = ns.write_kubeconfig(user={**ann, "as-groups": ["other", "team"]})
     eventually(lambda: abilities(in_team, head) == {"find", "container log", "true state"})
     assert abilities(alone, head) == {"find", "container log"}
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
@@ -115,7 +116,8 @@ def test_from_inside_a_pod_with_neither_nemo_run_nor_skypilot(ns):
     ns.stand_in("echo hello; sleep 600")
     ns.account("tracker", level="full")
     ns.pod("client", "sleep 600", serviceAccountName="tracker")
-    site, archive = Path(sysconfig.get_path("purelib")), io.BytesIO()
+    site = Path(sysconfig.get_path("purelib"))
+    archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for package in (
             Path(nemo_run_k8s_tracking.__file__).parent,

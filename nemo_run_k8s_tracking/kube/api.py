@@ -41,7 +41,11 @@ _shared: dict[tuple[object, ...], Api] = {}
 _sharing = threading.Lock()
 
 
-def connect(kubeconfig: str | os.PathLike[str] | None, context: str | None, preferred: str | None = None) -> Api:
+def connect(
+    kubeconfig: str | os.PathLike[str] | None,
+    context: str | None,
+    preferred: str | None = None,
+) -> Api:
     """Return the process's one Api for that context, as the kubeconfig describes it now.
 
     It logs in at its first request, not here.
@@ -67,12 +71,14 @@ def path(plural: str, namespace: str | None, name: str | None = None, group: str
 
 def valid_name(name: str, what: str) -> str:
     if not _NAME.fullmatch(name):
-        raise UsageError(f"{name!r} is not a Kubernetes {what}: use lowercase letters, digits, '-' and '.'")
+        raise UsageError(
+            f"{name!r} is not a Kubernetes {what}: use lowercase letters, digits, '-' and '.'",
+        )
     return name
 
 
 class Response:
-    """A body that is read as it arrives. Cancelling the scope that opened it wakes a blocked read."""
+    """A body, read as it arrives. Cancelling the scope that opened it wakes a blocked read."""
 
     def __init__(self, api: Api, body: Body) -> None:
         self.headers = body.headers
@@ -128,7 +134,12 @@ class Api:
         return retry.call(lambda: self._read_json(self.open(method, path, headers, body)), budget)
 
     def items(
-        self, path: str, *, metadata_only: bool = False, budget: retry.Budget = retry.PLAIN, **query: str
+        self,
+        path: str,
+        *,
+        metadata_only: bool = False,
+        budget: retry.Budget = retry.PLAIN,
+        **query: str,
     ) -> Iterator[Json]:
         """Yield every item, holding one page at a time: a SkyPilot pod is 64 KB."""
         accept = _METADATA_ONLY if metadata_only else _JSON
@@ -141,7 +152,13 @@ class Api:
                 return
             del page
 
-    def open(self, method: str, path: str, headers: Mapping[str, str], body: Json | None = None) -> Response:
+    def open(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: Json | None = None,
+    ) -> Response:
         """Make one attempt, to be called within `retry.call`. The caller closes the response."""
         return self.stream(lambda client: client.request(method, path, headers, body))
 
@@ -176,7 +193,12 @@ class Api:
             yield
         except Refusal as refusal:
             just_restarted = time.monotonic() - self._down_at < _WARM_UP_SECONDS
-            raise failures.of_refusal(refusal, str(self), self.context.name, just_restarted=just_restarted) from None
+            raise failures.of_refusal(
+                refusal,
+                str(self),
+                self.context.name,
+                just_restarted=just_restarted,
+            ) from None
         except (OSError, http.client.HTTPException) as error:
             scope.check()
             raise failures.of_connection(error, str(self)) from error
@@ -189,4 +211,6 @@ class Api:
                 data = gzip.decompress(data)
             return dict(json.loads(data))
         except (ValueError, TypeError, OSError, EOFError, RecursionError, zlib.error):
-            raise TransientError(f"{self} did not answer in JSON; is that a Kubernetes API server?") from None
+            raise TransientError(
+                f"{self} did not answer in JSON; is that a Kubernetes API server?",
+            ) from None

@@ -33,7 +33,7 @@ class Body:
         self._is_whole = False
 
     def chunks(self, silence: float) -> Iterator[bytes]:
-        """Yield the body. It returns at its end, and raises TimeoutError after `silence` quiet seconds."""
+        """Yield the body to its end. Raises TimeoutError after `silence` quiet seconds."""
         stream = shims.body_of(self._raw)
         self._lease.set_timeout(silence)
         while data := stream.read1(1 << 18):
@@ -80,7 +80,13 @@ class Client:
         authorization = [("Authorization", setting["value"]) for setting in login]
         return [("User-Agent", _USER_AGENT), *authorization, *self._impersonation]
 
-    def request(self, method: str, path: str, headers: Mapping[str, str], body: Json | None) -> Body:
+    def request(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: Json | None,
+    ) -> Body:
         raw = shims.call_api(
             self._client,
             method,
@@ -92,10 +98,20 @@ class Client:
         )
         return Body(raw)
 
-    def read_log(self, namespace: str, pod: str, since_time: str | None, arguments: Mapping[str, Any]) -> Body:
+    def read_log(
+        self,
+        namespace: str,
+        pod: str,
+        since_time: str | None,
+        arguments: Mapping[str, Any],
+    ) -> Body:
         client = shims.with_since_time(self._client, since_time) if since_time else self._client
         raw = kubernetes.client.CoreV1Api(client).read_namespaced_pod_log(
-            pod, namespace, _preload_content=False, _request_timeout=self._timeout, **arguments
+            pod,
+            namespace,
+            _preload_content=False,
+            _request_timeout=self._timeout,
+            **arguments,
         )
         return Body(raw)
 

@@ -33,7 +33,11 @@ for _tag, _pattern in {
     "float": r"-?\d+\.\d+",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+    _Loader.add_implicit_resolver(
+        f"tag:yaml.org,2002:{_tag}",
+        re.compile(rf"(?:{_pattern})\Z"),
+        None,
+    )
 
 
 def parse(data: bytes) -> Any:

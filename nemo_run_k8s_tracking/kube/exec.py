@@ -40,11 +40,24 @@ class Process:
     Starting one is one attempt, to be made within `retry.call`.
     """
 
-    def __init__(self, api: Api, namespace: str, pod: str, container: str, command: Sequence[str]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        namespace: str,
+        pod: str,
+        container: str,
+        command: Sequence[str],
+    ) -> None:
         self._api = api
         self._stderr = b""
         self._websocket = websocket.WebSocket(skip_utf8_validation=True)
-        query = {"container": container, "stdin": "true", "stdout": "true", "stderr": "true", "command": command}
+        query = {
+            "container": container,
+            "stdin": "true",
+            "stdout": "true",
+            "stderr": "true",
+            "command": command,
+        }
         server = "ws" + api.context.server.removeprefix("http")
         url = f"{server}{path('pods', namespace, pod)}/exec?{urlencode(query, doseq=True)}"
         api.attempt(lambda client: self._connect(client, url))

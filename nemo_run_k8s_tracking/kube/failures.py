@@ -9,10 +9,17 @@ import re
 import ssl
 import time
 
-from ..model.errors import CannotAskError, ForbiddenError, NotFoundError, RejectedError, TransientError
+from ..model.errors import (
+    CannotAskError,
+    ForbiddenError,
+    NotFoundError,
+    RejectedError,
+    TransientError,
+)
 from ..streams.retry import StaleCredentialsError
 
 _TUNNEL_REFUSED = re.compile(r"Tunnel connection failed: (\d+)")  # as http.client words it
+_CERTIFICATE_ALERT = re.compile(r"ALERT_\w*(CERTIFICATE|UNKNOWN_CA)")
 _OUT_OF_FILES = (errno.EMFILE, errno.ENFILE)
 
 
@@ -25,17 +32,27 @@ class Refusal(Exception):
         self.retry_after = _seconds_until(retry_after)
 
 
-def of_refusal(refusal: Refusal, api: str, context: str, *, just_restarted: bool) -> CannotAskError | NotFoundError:
+def of_refusal(
+    refusal: Refusal,
+    api: str,
+    context: str,
+    *,
+    just_restarted: bool,
+) -> CannotAskError | NotFoundError:
     status = refusal.status
     message = refusal.message
     if status == 500 and "x509:" in message:
-        return CannotAskError(f"{message}; pod-logs gets past that with --insecure-skip-tls-verify-backend")
+        return CannotAskError(
+            f"{message}; pod-logs gets past that with --insecure-skip-tls-verify-backend",
+        )
     # A restarted API server denies everything until it has loaded its roles and accounts.
     warming_up = status in (401, 403) and just_restarted
     if status in (408, 410, 429) or status >= 500 or warming_up:
         return TransientError(f"{api} answered {status}: {message}", refusal.retry_after)
     if status == 401:
-        return StaleCredentialsError(f"{api} rejected the credentials (401); log in again, or renew the token")
+        return StaleCredentialsError(
+            f"{api} rejected the credentials (401); log in again, or renew the token",
+        )
     if status == 403:
         return ForbiddenError(f"no permission in context {context!r} (403): {message}")
     if status == 404:
@@ -49,14 +66,20 @@ def of_connection(error: Exception, api: str) -> CannotAskError:
     cause = describe(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         advice = "check certificate-authority and tls-server-name in the kubeconfig"
-        return CannotAskError(f"cannot trust {api}: {getattr(error, 'verify_message', cause)}; {advice}")
+        return CannotAskError(
+            f"cannot trust {api}: {getattr(error, 'verify_message', cause)}; {advice}",
+        )
     if refused := _TUNNEL_REFUSED.match(cause):
         kind = TransientError if int(refused[1]) >= 500 else CannotAskError
-        return kind(f"the proxy to {api} answered {refused[1]}; check proxy-url, HTTPS_PROXY and NO_PROXY")
+        return kind(
+            f"the proxy to {api} answered {refused[1]}; check proxy-url, HTTPS_PROXY and NO_PROXY",
+        )
     if is_out_of_files(error):
         return TransientError(f"cannot connect to {api}: {cause}")
     if refuses_our_certificate(error):
-        return TransientError(f"{api} refused the client certificate: {cause}; renew it, or log in again")
+        return TransientError(
+            f"{api} refused the client certificate: {cause}; renew it, or log in again",
+        )
     return TransientError(f"cannot reach {api}: {cause}; check the network or VPN, and --context")
 
 
@@ -67,11 +90,11 @@ def describe(error: Exception) -> str:
 
 
 def is_out_of_files(error: Exception) -> bool:
-    return isinstance(error, OSError) and not isinstance(error, ssl.SSLError) and error.errno in _OUT_OF_FILES
+    return isinstance(error, OSError) and error.errno in _OUT_OF_FILES
 
 
 def refuses_our_certificate(error: Exception) -> bool:
-    return isinstance(error, ssl.SSLError) and bool(re.search(r"ALERT_\w*(CERTIFICATE|UNKNOWN_CA)", str(error)))
+    return isinstance(error, ssl.SSLError) and bool(_CERTIFICATE_ALERT.search(str(error)))
 
 
 def clock_ahead(date: str | None) -> float:

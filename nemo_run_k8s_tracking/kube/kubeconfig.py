@@ -51,7 +51,11 @@ class _Merged:
     contexts: dict[str, Json] = field(default_factory=dict)
 
 
-def load(kubeconfig: str | os.PathLike[str] | None, context: str | None, preferred: str | None = None) -> Context:
+def load(
+    kubeconfig: str | os.PathLike[str] | None,
+    context: str | None,
+    preferred: str | None = None,
+) -> Context:
     """Return the context asked for, else `preferred` if it exists, else the current one.
 
     With none of these, it is the account of the pod that we run in.
@@ -82,7 +86,9 @@ def read(file: Path) -> Any:
         with _reading:
             return _parse(_contents(file))
     except OSError as error:
-        raise CannotAskError(f"cannot read the kubeconfig {file}: {failures.describe(error)}") from None
+        raise CannotAskError(
+            f"cannot read the kubeconfig {file}: {failures.describe(error)}",
+        ) from None
     except documents.DocumentError as error:
         raise CannotAskError(f"the kubeconfig {file} {error}; mend it and try again") from None
 
@@ -126,9 +132,12 @@ def _merge(files: Sequence[Path]) -> _Merged:
             merged.current_context = merged.current_context or text(document.get("current-context"))
             for kind, entries in sections.items():
                 for item in document.get(f"{kind}s") or []:
-                    entries.setdefault(text(item.get("name")), _entry(item.get(kind) or {}, file.parent))
+                    entry = _entry(item.get(kind) or {}, file.parent)
+                    entries.setdefault(text(item.get("name")), entry)
         except (AttributeError, TypeError):
-            raise CannotAskError(f"{file} is not a kubeconfig; set KUBECONFIG to one that kubectl accepts") from None
+            raise CannotAskError(
+                f"{file} is not a kubeconfig; set KUBECONFIG to one that kubectl accepts",
+            ) from None
     return merged
 
 
@@ -151,14 +160,16 @@ def _entry(raw: Json, folder: Path) -> Json:
 def _context(name: str, merged: _Merged, files: Sequence[Path]) -> Context:
     if name not in merged.contexts:
         known = ", ".join(merged.contexts) or "none"
-        raise CannotAskError(f"the kubeconfig has no context {name!r}; pass --context with one of: {known}")
+        raise CannotAskError(
+            f"the kubeconfig has no context {name!r}; pass --context with one of: {known}",
+        )
     chosen = merged.contexts[name]
     cluster = merged.clusters.get(text(chosen.get("cluster")), {})
     if "server" not in cluster:
         known = ", ".join(merged.clusters) or "none"
         raise CannotAskError(
             f"context {name!r} uses cluster {chosen.get('cluster')!r}, which has no server; "
-            f"the kubeconfig's clusters: {known}"
+            f"the kubeconfig's clusters: {known}",
         )
     user_name = text(chosen.get("user"))
     return Context(
@@ -184,7 +195,9 @@ def _server(cluster: Json, context: str) -> str:
             return f"{url.scheme}://{host}{url.path.rstrip('/')}"
     except ValueError:
         pass
-    raise CannotAskError(f"the server of context {context!r} is not an http(s) address; see `kubectl config view`")
+    raise CannotAskError(
+        f"the server of context {context!r} is not an http(s) address; see `kubectl config view`",
+    )
 
 
 def _in_cluster() -> Context | None:

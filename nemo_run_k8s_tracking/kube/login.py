@@ -109,7 +109,9 @@ def _new_client(context: Context) -> Client:
         return _import_client()(context, READ_SECONDS)
     except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
         cause = failures.describe(error) if failures.is_out_of_files(error) else error
-        raise CannotAskError(f"cannot load the credentials of context {context.name!r}: {cause}") from None
+        raise CannotAskError(
+            f"cannot load the credentials of context {context.name!r}: {cause}",
+        ) from None
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """The kubeconfig's `oidc` auth-provider, by kubectl's rules.
 
-The id-token is kept in the kubeconfig, where kubectl renews it too. Once it has expired, the refresh
-token buys another. That may be good for one use only, so the new pair is written back.
+The id-token is kept in the kubeconfig, where kubectl renews it too. Once it has expired, the
+refresh token buys another. That may be good for one use only, so the new pair is written back.
 """
 
 from __future__ import annotations
@@ -40,7 +40,9 @@ def id_token(context: Context) -> str:
     """Return a token that has not expired."""
     provider = context.user["auth-provider"]["name"]
     if provider != "oidc":
-        raise ValueError(f"kubectl has dropped the auth-provider {provider!r}; use your cloud's login plugin")
+        raise ValueError(
+            f"kubectl has dropped the auth-provider {provider!r}; use your cloud's login plugin",
+        )
     return scope.within(
         _RENEWAL_SECONDS,
         lambda: _current_token(context),
@@ -62,14 +64,16 @@ def _current_token(context: Context) -> str:
         file, document, settings = _stored(context)
         if expiry(settings.get("id-token")) < time.time() + _MARGIN_SECONDS:
             if not settings.get("refresh-token"):
-                raise CannotAskError(f"the id-token of context {context.name!r} has expired; log in again")
+                raise CannotAskError(
+                    f"the id-token of context {context.name!r} has expired; log in again",
+                )
             settings.update(_renew(settings))
             _save(file, document)
         return text(settings["id-token"])
 
 
 def _stored(context: Context) -> tuple[Path, Json, dict[str, Any]]:
-    """Return the file that defines the user, a copy of its document, and the settings within that."""
+    """Return the user's file, a copy of its document, and the settings within that copy."""
     for file in context.files:
         document = copy.deepcopy(kubeconfig.read(file))
         for item in document.get("users") or []:
@@ -80,7 +84,9 @@ def _stored(context: Context) -> tuple[Path, Json, dict[str, Any]]:
 
 def _renew(settings: Json) -> dict[str, str]:
     issuer = text(settings["idp-issuer-url"]).rstrip("/")
-    trust = tls.context({key.removeprefix("idp-"): value for key, value in settings.items() if value})
+    trust = tls.context(
+        {key.removeprefix("idp-"): value for key, value in settings.items() if value},
+    )
     try:
         answer = _refresh(issuer, settings, trust)
         refresh_token = answer.get("refresh_token") or settings["refresh-token"]
@@ -89,11 +95,15 @@ def _renew(settings: Json) -> dict[str, str]:
         refusal.close()
         if refusal.code == 429 or refusal.code >= 500:
             raise TransientError(f"the OIDC issuer {issuer} answered {refusal.code}") from None
-        raise CannotAskError(f"the OIDC issuer {issuer} refused to renew the token; log in again") from None
+        raise CannotAskError(
+            f"the OIDC issuer {issuer} refused to renew the token; log in again",
+        ) from None
     except (OSError, http.client.HTTPException) as error:
         cause = error.__context__ if isinstance(error, urllib.error.URLError) else error
         if isinstance(cause, ssl.SSLCertVerificationError):
-            raise CannotAskError(f"cannot trust the OIDC issuer {issuer}; check idp-certificate-authority") from None
+            raise CannotAskError(
+                f"cannot trust the OIDC issuer {issuer}; check idp-certificate-authority",
+            ) from None
         why = failures.describe(cause if isinstance(cause, OSError) else error)
         raise TransientError(f"cannot reach the OIDC issuer {issuer}: {why}") from None
     except (ValueError, LookupError, TypeError):
@@ -110,7 +120,8 @@ def _refresh(issuer: str, settings: Json, trust: ssl.SSLContext) -> Json:
 
     request = urllib.request.Request(endpoint, urlencode(form).encode())
     pair = f"{quote_plus(client)}:{quote_plus(secret)}"
-    request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}")
+    encoded = base64.b64encode(pair.encode()).decode()
+    request.add_unredirected_header("Authorization", f"Basic {encoded}")
     try:
         return _ask(request, trust)
     except urllib.error.HTTPError as refusal:
@@ -136,4 +147,6 @@ def _save(file: Path, document: Json) -> None:
             shutil.copymode(file, new)
             os.replace(new, file)
     except OSError as error:
-        notices.say(f"cannot save the renewed token in {file} ({error.strerror}); you may have to log in again")
+        notices.say(
+            f"cannot save the renewed token in {file} ({error.strerror}); you may have to log in again",
+        )

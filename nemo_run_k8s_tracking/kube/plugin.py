@@ -1,7 +1,7 @@
 """Running a kubeconfig's exec plugin, by kubectl's rules.
 
 The plugin shares our stderr, where it may show a prompt or a device code, and our stdin if that is
-a terminal. It may take as long as a person does. Its stdout holds the credential, and is never shown.
+a terminal. It may take as long as a person does. Its stdout is a secret, and is never shown.
 """
 
 from __future__ import annotations
@@ -48,7 +48,9 @@ def run(context: Context) -> Credential:
         output = _await_output(process)
     except subprocess.TimeoutExpired:
         limit = f"{LOGIN_SECONDS // 60} minutes"
-        raise CannotAskError(f"{name} did not finish in {limit}; run kubectl once to log in") from None
+        raise CannotAskError(
+            f"{name} did not finish in {limit}; run kubectl once to log in",
+        ) from None
     finally:
         _stop(process, own_session=own_session)
     credential = _credential(output) if process.returncode == 0 else None
@@ -61,7 +63,9 @@ def _is_interactive(plugin: Json, name: str) -> bool:
     mode = plugin.get("interactiveMode")
     stdin_is_terminal = sys.stdin is not None and os.isatty(0)
     if mode == "Always" and not stdin_is_terminal:
-        raise CannotAskError(f"{name} needs a terminal (interactiveMode: Always), and stdin is not one")
+        raise CannotAskError(
+            f"{name} needs a terminal (interactiveMode: Always), and stdin is not one",
+        )
     return stdin_is_terminal and mode != "Never"
 
 
@@ -91,7 +95,9 @@ def _start(context: Context, *, interactive: bool, own_session: bool) -> subproc
         )
     except FileNotFoundError:
         hint = plugin.get("installHint") or "install it, or put it on PATH"
-        raise CannotAskError(f"the kubeconfig's login plugin {command!r} was not found; {hint}") from None
+        raise CannotAskError(
+            f"the kubeconfig's login plugin {command!r} was not found; {hint}",
+        ) from None
 
 
 def _request(context: Context, interactive: bool) -> Json:
@@ -103,7 +109,13 @@ def _request(context: Context, interactive: bool) -> Json:
 
 
 def _cluster_info(cluster: Json) -> Json:
-    passed_on = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
+    passed_on = (
+        "server",
+        "tls-server-name",
+        "insecure-skip-tls-verify",
+        "proxy-url",
+        "disable-compression",
+    )
     info = {key: cluster[key] for key in passed_on if cluster.get(key)}
     if authority := tls.material(cluster, "certificate-authority"):
         info["certificate-authority-data"] = base64.b64encode(authority).decode()
@@ -152,10 +164,15 @@ def _credential(output: bytes) -> Credential | None:
         token = text(status.get("token"))
         certificate = text(status.get("clientCertificateData"))
         key = text(status.get("clientKeyData"))
-        expiry = text(status.get("expirationTimestamp"))
-        expires = math.inf if expiry in ("", _GO_ZERO_TIME) else times.nanoseconds(expiry) / times.NANOSECONDS
+        expires = _expiry(text(status.get("expirationTimestamp")))
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
     if not token and not certificate:
         return None
     return Credential(token, f"{certificate}\n{key}".encode() if certificate else b"", expires)
+
+
+def _expiry(timestamp: str) -> float:
+    if timestamp in ("", _GO_ZERO_TIME):
+        return math.inf
+    return times.nanoseconds(timestamp) / times.NANOSECONDS

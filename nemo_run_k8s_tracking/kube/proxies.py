@@ -15,8 +15,12 @@ def address(url: SplitResult) -> tuple[str, int]:
     return url.hostname or "", url.port or DEFAULT_PORTS[url.scheme]
 
 
-def proxy_for(server: SplitResult, proxy_url: str | None, environment: Mapping[str, str]) -> SplitResult | None:
-    """Return the kubeconfig's proxy, else the environment's unless the server is excluded from it."""
+def proxy_for(
+    server: SplitResult,
+    proxy_url: str | None,
+    environment: Mapping[str, str],
+) -> SplitResult | None:
+    """Return the kubeconfig's proxy, else the environment's unless NO_PROXY has the server."""
 
     def variable(name: str) -> str:
         return environment.get(name.upper()) or environment.get(name, "")
@@ -31,7 +35,9 @@ def proxy_for(server: SplitResult, proxy_url: str | None, environment: Mapping[s
             return proxy
     except (ValueError, KeyError):
         pass
-    raise CannotAskError("the proxy is not an http, https or socks5 address; check proxy-url and HTTPS_PROXY")
+    raise CannotAskError(
+        "the proxy is not an http, https or socks5 address; check proxy-url and HTTPS_PROXY",
+    )
 
 
 def _excluded(host: str, port: int, no_proxy: str) -> bool:
@@ -58,5 +64,5 @@ def _in_network(ip: ipaddress.IPv4Address | ipaddress.IPv6Address, network: str)
 
 
 def _in_domain(host: str, domain: str) -> bool:
-    """`example.com` covers itself and its subdomains; `.example.com` and `*.example.com` only the subdomains."""
+    """`example.com` covers itself and its subdomains; with `.` or `*.` before it, only those."""
     return host == domain or host.endswith("." + domain.lstrip("*."))

@@ -39,6 +39,7 @@ Headers = Sequence[tuple[str, str]]
 CONNECT_SECONDS = 5
 _REUSED_SECONDS = 2
 _LONGEST_ERROR = 1 << 16
+_ROOT_CAUSES = (OSError, http.client.HTTPException, CertificateError)
 _CERTIFICATE_KEYS = ("certificate-authority", "client-certificate", "client-key")
 
 # Logging in
@@ -155,7 +156,11 @@ def choose_proxy(configuration: Any, context: Context) -> SplitResult | None:
 
     Returns the proxy if it is a SOCKS one, which is left to `Connection._new_conn`.
     """
-    proxy = proxies.proxy_for(urlsplit(context.server), context.cluster.get("proxy-url"), os.environ)
+    proxy = proxies.proxy_for(
+        urlsplit(context.server),
+        context.cluster.get("proxy-url"),
+        os.environ,
+    )
     configuration.proxy = None
     configuration.no_proxy = None
     if proxy is None or proxy.scheme.startswith("socks"):
@@ -170,11 +175,15 @@ def choose_proxy(configuration: Any, context: Context) -> SplitResult | None:
 def use_tls_context(manager: Any, context: Context, certificate_and_key: bytes) -> None:
     """All releases take certificates from files only, and read them again for each connection."""
     tls_context = tls.context(context.cluster, certificate_and_key)
-    tls_context.check_hostname = False  # urllib3 checks the name; its 1.26 cannot pass OpenSSL an IP.
+    # urllib3 then checks the name itself. Its 1.26 cannot hand OpenSSL an IP address to check.
+    tls_context.check_hostname = False
     tls_context.sslsocket_class = TlsSocket
-    manager.connection_pool_kw.update(ssl_context=tls_context, cert_reqs=tls_context.verify_mode, ca_certs=None)
+    options = manager.connection_pool_kw
+    options["ssl_context"] = tls_context
+    options["cert_reqs"] = tls_context.verify_mode
+    options["ca_certs"] = None  # Up to 35 would add the public authorities to the cluster's own.
     if manager.proxy:
-        manager.connection_pool_kw["_proxy_config"] = manager.proxy_config._replace(ssl_context=tls_context)
+        options["_proxy_config"] = manager.proxy_config._replace(ssl_context=tls_context)
 
 
 @dataclass(frozen=True)
@@ -210,7 +219,7 @@ class Connection(urllib3.connection.HTTPConnection):  # type: ignore[misc]
         self.pid = os.getpid()
 
     def _new_conn(self) -> socket.socket:
-        """Connecting cannot be stopped, takes the whole timeout for each address, and knows no SOCKS."""
+        """Connecting cannot be stopped, takes a whole timeout per address, and knows no SOCKS."""
         if self.extras.socks_proxy:
             connected = _dial_through_socks(self.extras.socks_proxy, self.host, self.port)
         else:
@@ -228,7 +237,7 @@ class Connection(urllib3.connection.HTTPConnection):  # type: ignore[misc]
 
 class TlsConnection(Connection, urllib3.connection.HTTPSConnection):  # type: ignore[misc]
     def connect(self) -> None:
-        """With `insecure-skip-tls-verify`, which the user has chosen, each request prints a warning."""
+        """Though the user has chosen `insecure-skip-tls-verify`, each request warns of it."""
         super().connect()
         self.is_verified = True
         self.proxy_is_verified = True
@@ -304,11 +313,12 @@ class Pool(urllib3.HTTPConnectionPool):  # type: ignore[misc]
         current.is_reused = connection.sock is not None
         if not current.is_reused:
             return self._new_conn()  # A closed one has lost its tunnel.
-        current.hold(getattr(connection.sock, "socket", connection.sock))  # the outer one of TLS in TLS
+        # With TLS in TLS, the real socket is the proxy's.
+        current.hold(getattr(connection.sock, "socket", connection.sock))
         return connection
 
     def _make_request(self, connection: Any, *arguments: Any, **options: Any) -> Any:
-        """An idle connection that a middlebox has dropped in silence costs the whole read timeout."""
+        """An idle connection that was dropped in silence costs the whole read timeout."""
         if lease.current().is_reused:
             options["timeout"] = urllib3.Timeout(connect=_REUSED_SECONDS, read=_REUSED_SECONDS)
         return super()._make_request(connection, *arguments, **options)
@@ -332,23 +342,36 @@ class _HttpsPool(Pool, urllib3.HTTPSConnectionPool):  # type: ignore[misc]
 # Requests
 
 
-def call_api(client: Any, method: str, path: str, *, timeout: tuple[float, float], **request: Any) -> Any:
+def call_api(
+    client: Any,
+    method: str,
+    path: str,
+    *,
+    timeout: tuple[float, float],
+    **request: Any,
+) -> Any:
     """37 splits `call_api` in two, and drops the argument that asks for a raw response."""
     if hasattr(client, "param_serialize"):
         serialized = client.param_serialize(method, path, **request)
         return client.call_api(*serialized, _request_timeout=timeout).response
     return client.call_api(
-        path, method, _preload_content=False, _return_http_data_only=True, _request_timeout=timeout, **request
+        path,
+        method,
+        _preload_content=False,
+        _return_http_data_only=True,
+        _request_timeout=timeout,
+        **request,
     )
 
 
 def with_since_time(client: Any, since_time: str) -> Any:
-    """No release has `sinceTime` in `read_namespaced_pod_log`. This returns a client that adds it."""
+    """No release has `sinceTime` in `read_namespaced_pod_log`. Return a client that adds it."""
     manager = client.rest_client.pool_manager
 
     def urlopen(method: str, url: str, **options: Any) -> Any:
         separator = "&" if "?" in url else "?"
-        return manager.urlopen(method, url + separator + urlencode({"sinceTime": since_time}), **options)
+        url += separator + urlencode({"sinceTime": since_time})
+        return manager.urlopen(method, url, **options)
 
     adding = copy.copy(client)
     adding.rest_client = copy.copy(client.rest_client)
@@ -358,12 +381,12 @@ def with_since_time(client: Any, since_time: str) -> Any:
 
 
 def stop_redirects(manager: Any) -> None:
-    """Before 2.5, urllib3 follows a redirect although retries are off, as to a gateway's login page."""
+    """Before 2.5, urllib3 follows a redirect (to a login page, say) with retries off."""
     manager.urlopen = partial(manager.urlopen, redirect=False)
 
 
 def raise_refusals(manager: Any) -> None:
-    """All releases read an error's body to its end, however far off. 37 raises only for some calls."""
+    """All releases read an error's body to its end, however far off that is."""
     urlopen = manager.urlopen
 
     def checked(*arguments: Any, **options: Any) -> Any:
@@ -383,7 +406,7 @@ def raise_refusals(manager: Any) -> None:
 
 
 def raise_root_causes(manager: Any) -> None:
-    """All releases reduce a TLS failure to text with the status 0, and 36.0.0 then crashes on it."""
+    """All releases reduce a TLS failure to text with status 0, and 36.0.0 crashes on it."""
     manager.urlopen = root_cause()(manager.urlopen)
 
 
@@ -394,7 +417,7 @@ def root_cause() -> Iterator[None]:
         yield
     except (urllib3.exceptions.HTTPError, CertificateError) as wrapper:
         cause: BaseException | None = wrapper
-        while cause and not isinstance(cause, OSError | http.client.HTTPException | CertificateError):
+        while cause and not isinstance(cause, _ROOT_CAUSES):
             wrapped = [each for each in cause.args if isinstance(each, BaseException)]
             cause = wrapped[0] if wrapped else cause.__cause__ or cause.__context__
         if isinstance(cause, CertificateError):
@@ -403,7 +426,7 @@ def root_cause() -> Iterator[None]:
 
 
 def body_of(response: Any) -> Any:
-    """urllib3 1.26, which torchx pins, has no read that returns what has arrived. http.client has."""
+    """urllib3 1.26, which torchx pins, cannot read just what has arrived. http.client can."""
     return response._fp
 
 

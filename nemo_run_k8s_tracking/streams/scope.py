@@ -1,6 +1,7 @@
 """Threads that stop when told to, even in the middle of a read.
 
-Each thread runs in a scope. Sleeps and sockets attach to the current one, so cancelling it wakes them all.
+Each thread runs in a scope. Sleeps and sockets attach to the current one, so cancelling it
+wakes them all.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ R = TypeVar("R")
 
 
 class Cancelled(BaseException):
-    """Unwinds a thread whose scope was cancelled. Like KeyboardInterrupt, `except Exception` lets it pass."""
+    """Unwinds a cancelled thread. Like KeyboardInterrupt, it passes `except Exception`."""
 
 
 class Scope:

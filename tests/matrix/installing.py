@@ -37,9 +37,11 @@ def test_install(sources, sky, tmp_path, source, installer):
     (tmp_path / "nemo_run.py").touch()
     before = files(tmp_path / "venv")
     if installer == "pip":
-        install, uninstall = ([BIN / "pip", "--python", python, *verb] for verb in (["install"], ["uninstall", "-y"]))
+        install = [BIN / "pip", "--python", python, "install"]
+        uninstall = [BIN / "pip", "--python", python, "uninstall", "-y"]
     else:
-        install, uninstall = ([BIN / "uv", "pip", verb, "--python", python] for verb in ("install", "uninstall"))
+        install = [BIN / "uv", "pip", "install", "--python", python]
+        uninstall = [BIN / "uv", "pip", "uninstall", "--python", python]
 
     environments.tool(*install, *sources[source])
     assert run(python, "-c", HOOK_FIRES, cwd=tmp_path).out == "True\n"
@@ -48,7 +50,8 @@ def test_install(sources, sky, tmp_path, source, installer):
     environments.tool(*uninstall, NAME)
     assert files(tmp_path / "venv") == before
     after = run(python, "-c", HOOK_FIRES, cwd=tmp_path)
-    assert (after.out, after.err) == ("False\n", "")
+    assert after.out == "False\n"
+    assert after.err == ""
 
 
 def test_uv_tool_install_gives_the_cli_alone(sources, pod, tmp_path):

@@ -8,7 +8,13 @@ from typing import Any
 from ..api import Api, Response
 
 
-def open_log(api: Api, namespace: str, pod: str, since_time: str | None, arguments: Mapping[str, Any]) -> Response:
+def open_log(
+    api: Api,
+    namespace: str,
+    pod: str,
+    since_time: str | None,
+    arguments: Mapping[str, Any],
+) -> Response:
     """Make one attempt, to be called within `retry.call`.
 
     `arguments` are those of `read_namespaced_pod_log`. None and False are left out.
