@@ -89,6 +89,15 @@ def test_an_edited_kubeconfig_gives_the_new_cluster(api):
     assert connect(None, None).context.server == "https://127.0.0.1:1"
 
 
+def test_only_the_contexts_used_last_are_kept(api):
+    in_use = connect(None, None)
+    unused = connect(api.write_kubeconfig("unused"), None)
+    for number in range(64):
+        connect(api.write_kubeconfig(f"other-{number}"), None)
+        assert connect(None, None) is in_use
+    assert connect(api.write_kubeconfig("unused"), None) is not unused
+
+
 def imports_the_client(program):
     done = run("python", "-c", f"import sys, nemo_run_k8s_tracking as tracking\n{program}\nprint(sorted(sys.modules))")
     assert done.code == 0, done

@@ -295,7 +295,8 @@ def test_an_idle_stream_stops_and_leaves_nothing(pod, api, how):
         with when(lambda: pod.log.streams >= 2, stream.close):
             assert list(stream) == []
     eventually(lambda: not our_threads())
-    open_ports = {each.laddr.port for each in psutil.Process().net_connections()}
+    connections = [each for each in psutil.Process().net_connections() if each.raddr]
+    open_ports = {each.laddr.port for each in connections if each.raddr.port == api.port}
     assert not open_ports & {request.client_port for request in api.asked("/log")}
 
 

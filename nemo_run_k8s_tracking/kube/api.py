@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlencode
 
 from ..model import Json
+from ..model.clocks import clock_ahead
 from ..model.errors import SilenceError, TransientError, UsageError
 from ..streams import retry, scope
 from . import failures, lease
 from . import kubeconfig as kubeconfigs
 from .failures import Refusal
-from .failures import clock_ahead as clock_ahead
 from .kubeconfig import Context
 from .login import READ_SECONDS as READ_SECONDS
 from .login import Login
@@ -36,6 +36,7 @@ _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _WARM_UP_SECONDS = 15
+_SHARED_CONTEXTS = 64
 
 _shared: dict[tuple[object, ...], Api] = {}
 _sharing = threading.Lock()
@@ -53,9 +54,13 @@ def connect(
     wanted = kubeconfigs.load(kubeconfig, context, preferred)
     key = (wanted.name, *wanted.files)
     with _sharing:
-        if key not in _shared or _shared[key].context != wanted:
-            _shared[key] = Api(wanted)
-        return _shared[key]
+        api = _shared.pop(key, None)
+        if api is None or api.context != wanted:
+            api = Api(wanted)
+        _shared[key] = api
+        if len(_shared) > _SHARED_CONTEXTS:
+            del _shared[next(iter(_shared))]  # the least recently used, and its idle connections
+        return api
 
 
 def path(plural: str, namespace: str | None, name: str | None = None, group: str = "v1") -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import email.utils
 import errno
 import json
 import re
 import ssl
-import time
 
+from ..model.clocks import clock_ahead
 from ..model.errors import (
     CannotAskError,
     ForbiddenError,
@@ -95,12 +94,6 @@ def is_out_of_files(error: Exception) -> bool:
 
 def refuses_our_certificate(error: Exception) -> bool:
     return isinstance(error, ssl.SSLError) and bool(_CERTIFICATE_ALERT.search(str(error)))
-
-
-def clock_ahead(date: str | None) -> float:
-    """Return how far an HTTP date lies in our future, or 0 if it is not one."""
-    parsed = email.utils.parsedate_tz(date)
-    return email.utils.mktime_tz(parsed) - time.time() if parsed else 0.0
 
 
 def _seconds_until(retry_after: str | None) -> float:
