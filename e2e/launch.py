@@ -36,5 +36,7 @@ else:
 
 with run.Experiment(arguments.title, enable_goodbye_message=False) as experiment:
     for index, script in enumerate(arguments.scripts):
-        experiment.add(run.Script(inline=script), executor=executor, name=("train", "evaluate")[index])
+        experiment.add(
+            run.Script(inline=script), executor=executor, name=("train", "evaluate")[index]
+        )
     experiment.run(detach=not arguments.wait, sequential=arguments.wait, tail_logs=arguments.wait)

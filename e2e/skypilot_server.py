@@ -31,6 +31,7 @@ class SkyPilotServer:
             "allowed_clouds": ["kubernetes"],
             "jobs": {"controller": {"consolidation_mode": True}},  # as on a deployed server
             "kubernetes": {"provision_timeout": 300},
+            "workspaces": {"team": {}},
         }
         changes = isolated_environment(self._home) | {
             "KUBECONFIG": str(self._kubeconfig),
@@ -46,11 +47,21 @@ class SkyPilotServer:
                 "PIP_FIND_LINKS": f"{offline}/wheelhouse",
             }
             config["provision"] = {"install_conda": False}
-            config["kubernetes"]["pod_config"] = {"spec": {"containers": [{"imagePullPolicy": "Never"}]}}
+            config["kubernetes"]["pod_config"] = {
+                "spec": {"containers": [{"imagePullPolicy": "Never"}]}
+            }
         (self._home / ".sky/config.yaml").write_text(json.dumps(config))
         with (self._home / "server.log").open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "sky.server.server", "--host", "127.0.0.1", "--port", str(self.port)],
+                [
+                    sys.executable,
+                    "-m",
+                    "sky.server.server",
+                    "--host",
+                    "127.0.0.1",
+                    "--port",
+                    str(self.port),
+                ],
                 env=environment_with(changes),
                 cwd=self._home,
                 stdout=log,
@@ -59,7 +70,9 @@ class SkyPilotServer:
         with contextlib.ExitStack() as on_error:
             on_error.callback(self.__exit__)
             eventually(self._is_healthy, 180)
-            client = isolated_environment(self._home / "client") | {"SKYPILOT_API_SERVER_ENDPOINT": self.endpoint}
+            client = isolated_environment(self._home / "client") | {
+                "SKYPILOT_API_SERVER_ENDPOINT": self.endpoint
+            }
             checked = run("sky", "check", "kubernetes", env=client)
             assert checked.code == 0, checked
             on_error.pop_all()
@@ -88,6 +101,9 @@ class SkyPilotServer:
 
     def _is_healthy(self) -> bool:
         assert self._process.poll() is None, (self._home / "server.log").read_text()[-3000:]
-        with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.endpoint}/api/health", timeout=5):
+        with (
+            contextlib.suppress(OSError),
+            urllib.request.urlopen(f"{self.endpoint}/api/health", timeout=5),
+        ):
             return True
         return False

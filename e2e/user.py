@@ -64,6 +64,12 @@ class User:
         pods = self.namespace.get("pods")["items"]
         return [pod for pod in pods if part in pod["metadata"]["name"]]
 
+    def in_another_workspace(self) -> dict[str, Path]:
+        """Return the variables that make a workspace active in which nothing is launched."""
+        config = self.home / "team.yaml"
+        config.write_text("active_workspace: team\n")
+        return {"SKYPILOT_GLOBAL_CONFIG": config}
+
     def forgetful(self) -> dict[str, Path]:
         """Return the variables of a machine that has the experiments' folders, and no record."""
         return {"NEMO_K8S_HOME": self.home / f"record-{time.time_ns()}"}

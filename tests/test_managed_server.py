@@ -120,6 +120,22 @@ def test_a_log_that_was_never_downloaded_is_a_gap(server, second_task):
     assert "has not kept the log of task b" in gap.message
 
 
+def test_a_read_does_not_hang_on_a_task_that_ends_as_it_is_asked_for(server, monkeypatch):
+    first, _ = server.add_managed("a", "b")
+    first.start("A1")
+    serve = server.stream
+
+    def end_it_and_serve(*arguments, **keywords):
+        if not first.has_ended:
+            server.succeed(first)
+        return serve(*arguments, **keywords)
+
+    monkeypatch.setattr(server, "stream", end_it_and_serve)
+    stream = log()
+    assert texts(stream) == ["A1"]
+    assert not stream.gaps
+
+
 def test_the_download_of_a_failed_attempt_does_not_pass_for_the_last_ones(server):
     (task,) = server.add_managed("a")
     task.start("failed attempt")
@@ -159,6 +175,16 @@ def test_a_groups_tasks_are_followed_side_by_side(server):
     (gap,) = stream.gaps  # SkyPilot keeps no log of an auxiliary task.
     assert "task helper" in gap.message
     assert find_job("managed/1").status().state is State.SUCCEEDED
+
+
+def test_a_group_that_the_server_will_not_serve_now_is_a_gap_and_no_hang(server):
+    helper, main = server.add_managed("helper", "main", primary="main")
+    helper.start("H1")
+    main.start("M1")
+    helper.row["status"] = "RECOVERING"
+    stream = log()
+    assert texts(stream) == []
+    assert len(stream.gaps) == 2
 
 
 def test_the_server_gives_the_earlier_task_that_the_pods_lack(api, server, second_task):

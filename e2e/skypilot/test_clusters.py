@@ -52,7 +52,9 @@ def test_the_fault_with_the_hook_off_and_its_absence_with_the_hook_on(user, pods
 
 def test_the_stand_ins_are_like_the_real_thing(user, pods, ns):
     user.run("nemo-k8s", "wait", "before")
-    jobs = [{"name": "train", "setup": "echo setting up", "run": "echo hello from $SKYPILOT_NODE_RANK"}]
+    jobs = [
+        {"name": "train", "setup": "echo setting up", "run": "echo hello from $SKYPILOT_NODE_RANK"}
+    ]
     real_user = user.namespace.get("pod", pods[0])["metadata"]["labels"]["skypilot-user"]
     ns.stand_in(name=CLUSTER, nodes=2, jobs=jobs, user=real_user, userHash=pods[0].split("-")[-2])
     assert user.run("nemo-k8s", "wait", CLUSTER, "-n", ns.name).code == 0
@@ -74,7 +76,9 @@ def test_the_stand_ins_are_like_the_real_thing(user, pods, ns):
             "labels": [without_helms(pod["metadata"]["labels"]) for pod in found],
             "annotations": [without_helms(pod["metadata"]["annotations"]) for pod in found],
             "containers": [[each["name"] for each in pod["spec"]["containers"]] for pod in found],
-            "files": [namespace.shell(pod, "cd ~/sky_logs; find 1-train -type f | sort") for pod in pods],
+            "files": [
+                namespace.shell(pod, "cd ~/sky_logs; find 1-train -type f | sort") for pod in pods
+            ],
             "table": namespace.shell(pods[0], f'$(cat ~/.sky/python_path) -c "{table}"'),
             "combined": sorted(re.sub(r"(pid|ip)=[\d.]+", r"\1", combined).splitlines()),
         }
@@ -88,7 +92,10 @@ def test_a_waiting_run_of_two_tasks_through_an_outage(user, pods):
     second = f"echo second $SKYPILOT_NODE_RANK; {ONLY_THE_WORKER_GOES_ON}; sleep 2; exit 3"
     clean_shell = {ENDPOINT: None}
     with Relay(user.namespace.port) as kubernetes, Relay(user.server.port) as server:
-        relayed = {"KUBECONFIG": user.namespace.write_kubeconfig(port=kubernetes.port), **clean_shell}
+        relayed = {
+            "KUBECONFIG": user.namespace.write_kubeconfig(port=kubernetes.port),
+            **clean_shell,
+        }
         endpoint = f"http://127.0.0.1:{server.port}"
         with user.start_launch(
             "two", first, second, *ON_CLUSTER, "--wait", "--endpoint", endpoint, **relayed
@@ -108,7 +115,13 @@ def test_a_waiting_run_of_two_tasks_through_an_outage(user, pods):
     assert_clean(result)
     assert states(result) == ["SUCCEEDED", "FAILED"]
     assert result.err.count("the state is UNKNOWN for now") == 1
-    for line in ("(head) first 0", "(worker1) first 1", "(head) done 0", "(worker1) done 1", "(worker1) second 1"):
+    for line in (
+        "(head) first 0",
+        "(worker1) first 1",
+        "(head) done 0",
+        "(worker1) done 1",
+        "(worker1) second 1",
+    ):
         assert result.out.count(f"{line}\n") == 1, result.out
     assert result.out.index("(worker1) done 1") < result.out.index("Launching job evaluate")
     failed = user.status("two", "--task", "evaluate", **clean_shell)
@@ -141,13 +154,15 @@ def test_the_server_alone_gives_a_failed_setups_code_user_and_nodes(user, pods):
         assert listed["confirmed"]
 
 
-def test_with_no_kubeconfig_the_server_answers(user, pods):
+def test_with_no_kubeconfig_the_server_answers_across_workspaces(user, pods):
     user.launch("remote", "echo up $SKYPILOT_NODE_RANK; sleep 600", *ON_CLUSTER, **NO_KUBECONFIG)
-    clean_shell = {ENDPOINT: None, **NO_KUBECONFIG}
+    clean_shell = {ENDPOINT: None, **NO_KUBECONFIG, **user.in_another_workspace()}
     with user.start("nemo", "experiment", "logs", "remote", **clean_shell) as follower:
         follower.expect("(worker1) up 1")
         status = user.status("remote", **clean_shell)
-        assert (status["state"], status["source"], status["confirmed"]) == ("RUNNING", "server", True)
+        assert status["state"] == "RUNNING"
+        assert status["source"] == "server"
+        assert status["confirmed"]
         assert "is CANCELLED" in user.nemo("cancel", "remote", **clean_shell).err
         log = follower.finish().out
     assert log.count("(head) up 0\n") == 1
@@ -158,12 +173,15 @@ def test_with_no_kubeconfig_the_server_answers(user, pods):
 
 def test_with_a_kubeconfig_for_elsewhere_the_server_answers(user, pods, ns):
     status = user.status("before", KUBECONFIG=ns.account("elsewhere"), **user.forgetful())
-    assert (status["state"], status["source"]) == ("SUCCEEDED", "server")
+    assert status["state"] == "SUCCEEDED"
+    assert status["source"] == "server"
 
 
 def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(user, pods):
     detached = "setsid sleep 601 & sleep 600"
-    user.launch("doomed", f"echo up $SKYPILOT_NODE_RANK; {detached}", *ON_CLUSTER, NEMO_K8S_TRACKING="0")
+    user.launch(
+        "doomed", f"echo up $SKYPILOT_NODE_RANK; {detached}", *ON_CLUSTER, NEMO_K8S_TRACKING="0"
+    )
     spared = submit(user, UNTIL_RELEASED.format("spared"))
     assert user.run("nemo-k8s", "cancel", CLUSTER).code == 2
 
@@ -172,7 +190,9 @@ def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(us
     assert len(result.err.splitlines()) == 1
     assert "asking Kubernetes instead" in result.err
 
-    cancelled = user.run("nemo-k8s", "cancel", "doomed", "--wait", **{ENDPOINT: "http://127.0.0.1:1"})
+    cancelled = user.run(
+        "nemo-k8s", "cancel", "doomed", "--wait", **{ENDPOINT: "http://127.0.0.1:1"}
+    )
     assert cancelled.code == 0, cancelled.err
     for pod in pods:
         assert not user.namespace.shell(pod, "pgrep -f '^sleep 60[01]' || true")
@@ -198,7 +218,9 @@ def test_a_lost_worker_fails_the_job_and_nemo_run_can_still_cancel_it(user, pods
     eventually(lambda: "(worker1) up 1" in user.run("nemo-k8s", "logs", "widow").out)
     user.namespace.kubectl("delete", "pod", pods[1], "--grace-period=1")
     status = user.status("widow")
-    assert (status["state"], status["confirmed"], status["reason"]) == ("FAILED", False, "WorkerLost")
+    assert status["state"] == "FAILED"
+    assert not status["confirmed"]
+    assert status["reason"] == "WorkerLost"
     log = user.run("nemo-k8s", "logs", "widow")
     assert log.out.count("(worker1) up 1\n") == 1
     assert "gap: the pod of rank 1" in log.err
@@ -210,7 +232,9 @@ def test_after_sky_down_the_record_answers_and_without_one_the_servers_history(u
     assert user.run("sky", "down", "-y", CLUSTER).code == 0
     eventually(lambda: not user.namespace.get("pods")["items"], 120)
     kept = user.status("before")
-    assert (kept["state"], kept["source"]) == ("SUCCEEDED", "record")
+    assert kept["state"] == "SUCCEEDED"
+    assert kept["source"] == "record"
     assert "(worker1) hello from 1\n" in user.run("nemo-k8s", "logs", "before").out
     unseen = user.status("before", **user.forgetful(), **NO_KUBECONFIG)
-    assert (unseen["state"], unseen["reason"]) == ("UNKNOWN", "Gone")
+    assert unseen["state"] == "UNKNOWN"
+    assert unseen["reason"] == "Gone"

@@ -45,7 +45,8 @@ def test_a_job_is_followed_through_a_recovery(user):
         eventually(lambda: states(user.nemo("status", "managed")) == ["RUNNING"])
 
         by_pods = user.status(f"managed/{job_id}", **SERVER_DOWN)
-        assert (by_pods["state"], by_pods["source"]) == ("RUNNING", "kubernetes")
+        assert by_pods["state"] == "RUNNING"
+        assert by_pods["source"] == "kubernetes"
         refused = user.run("nemo-k8s", "cancel", "managed", **SERVER_DOWN)
         assert refused.code == 1
         assert "only the server can cancel" in refused.err
@@ -62,7 +63,9 @@ def test_a_job_is_followed_through_a_recovery(user):
     assert first != second
     assert result.out.endswith("finished\n")
     end = user.status(f"managed/{job_id}")
-    assert (end["state"], end["confirmed"], end["restarts"]) == ("SUCCEEDED", True, 1)
+    assert end["state"] == "SUCCEEDED"
+    assert end["confirmed"]
+    assert end["restarts"] == 1
     assert "finished\n" in user.nemo("logs", "managed").out
 
 
@@ -70,7 +73,7 @@ def test_logs_and_cancel_through_the_server_alone(user):
     user.launch("stopped", "echo working; sleep 600", "--managed", **NO_KUBECONFIG)
     with user.start("nemo", "experiment", "logs", "stopped", **NO_KUBECONFIG) as follower:
         follower.expect("working", LAUNCH_SECONDS)
-        user.nemo("cancel", "stopped", **NO_KUBECONFIG)
+        user.nemo("cancel", "stopped", **NO_KUBECONFIG, **user.in_another_workspace())
         assert follower.finish(LAUNCH_SECONDS).out.count("working\n") == 1
     assert states(user.nemo("status", "stopped", **NO_KUBECONFIG)) == ["CANCELLED"]
 

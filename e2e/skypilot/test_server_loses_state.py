@@ -20,7 +20,9 @@ def while_provisioning(user):
     return early
 
 
-def test_a_default_name_is_found_by_its_labels_from_provisioning_to_the_end(user, while_provisioning):
+def test_a_default_name_is_found_by_its_labels_from_provisioning_to_the_end(
+    user, while_provisioning
+):
     assert while_provisioning["state"] in ("PENDING", "STARTING")
     result = user.nemo("logs", TITLE)
     assert "the only line\n" in result.out
@@ -28,9 +30,13 @@ def test_a_default_name_is_found_by_its_labels_from_provisioning_to_the_end(user
     assert states(user.nemo("status", TITLE)) == ["FAILED"]
 
 
-def test_a_managed_job_that_no_controller_will_recover_does_not_hang_a_wait(user, while_provisioning, ns):
+def test_a_managed_job_that_no_controller_will_recover_does_not_hang_a_wait(
+    user, while_provisioning, ns
+):
     head = ns.stand_in()
-    ns.kubectl("annotate", "pod", head, "skypilot-managed-job-id=77", "skypilot-managed-job-name=train")
+    ns.kubectl(
+        "annotate", "pod", head, "skypilot-managed-job-id=77", "skypilot-managed-job-name=train"
+    )
     with user.start("nemo-k8s", "wait", "managed/77", KUBECONFIG=ns.kubeconfig) as waiting:
         waiting.expect("RUNNING")
         ns.kubectl("delete", "pod", head)

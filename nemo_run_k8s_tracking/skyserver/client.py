@@ -46,7 +46,9 @@ class NoSuchClusterError(CannotAskError):
 class Server:
     """One endpoint. Jobs share it, since each worker takes seconds to import SkyPilot."""
 
-    _shared: ClassVar[weakref.WeakValueDictionary[str | None, Server]] = weakref.WeakValueDictionary()
+    _shared: ClassVar[weakref.WeakValueDictionary[str | None, Server]] = (
+        weakref.WeakValueDictionary()
+    )
     _sharing = threading.Lock()
 
     @classmethod
@@ -131,7 +133,9 @@ class Server:
         import requests
 
         try:
-            response = requests.get(f"{self}/api/health", timeout=_HEALTH_SECONDS, allow_redirects=False, stream=True)
+            response = requests.get(
+                f"{self}/api/health", timeout=_HEALTH_SECONDS, allow_redirects=False, stream=True
+            )
         except requests.Timeout:
             late = f"{self} did not answer within {_HEALTH_SECONDS} s; it may be overloaded"
             raise TransientError(late) from None

@@ -29,7 +29,9 @@ def configured() -> str | None:
         os.environ.get("SKYPILOT_GLOBAL_CONFIG", "~/.sky/config.yaml"),
     ]
     for file in filter(None, files):
-        with contextlib.suppress(OSError, yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
+        with contextlib.suppress(
+            OSError, yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError
+        ):
             config = yaml.safe_load(Path(file).expanduser().read_bytes())
             return str(config["api_server"]["endpoint"].rstrip("/"))
     return None

@@ -37,7 +37,10 @@ _MANAGED_TASK = (
 
 def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
     values = {name: record.get(name) for name in names}
-    return {name: value.value if isinstance(value, enum.Enum) else value for name, value in values.items()}
+    return {
+        name: value.value if isinstance(value, enum.Enum) else value
+        for name, value in values.items()
+    }
 
 
 def is_of_experiment(task_yaml: str | None, experiment: str | None) -> bool | None:
@@ -94,25 +97,40 @@ class Calls:
                 "user": record.get("user_name"),
                 "workspace": record.get("workspace"),
                 "label": getattr(record["handle"], "cluster_name_on_cloud", None),
-                "internal_external_ips": getattr(record["handle"], "stable_internal_external_ips", None),
+                "internal_external_ips": getattr(
+                    record["handle"], "stable_internal_external_ips", None
+                ),
             }
             for record in self._sky.get(self._sky.status(names, all_users=True))
         ]
 
     def lifetimes(self, cluster: str) -> list[Any]:
         report = self._sky.get(self._sky.cost_report())
-        return [span for record in report if record["name"] == cluster for span in record["usage_intervals"] or []]
+        return [
+            span
+            for record in report
+            if record["name"] == cluster
+            for span in record["usage_intervals"] or []
+        ]
 
     def jobs(self, cluster: str) -> list[dict[str, Any]]:
-        rows = self._on_cluster(cluster, lambda: self._sky.get(self._sky.queue(cluster, all_users=True)))
+        rows = self._on_cluster(
+            cluster, lambda: self._sky.get(self._sky.queue(cluster, all_users=True))
+        )
         return [_fields(row, _CLUSTER_JOB) for row in rows]
 
     def cancel(self, cluster: str, job_id: int) -> None:
-        self._on_cluster(cluster, lambda: self._sky.get(self._sky.cancel(cluster, job_ids=[job_id])))
+        self._on_cluster(
+            cluster, lambda: self._sky.get(self._sky.cancel(cluster, job_ids=[job_id]))
+        )
 
-    def logs(self, cluster: str, job_id: int, follow: bool, tail: int | None, workspace: str | None) -> None:
+    def logs(
+        self, cluster: str, job_id: int, follow: bool, tail: int | None, workspace: str | None
+    ) -> None:
         with self._in_workspace(workspace):
-            self._sky.tail_logs(cluster, job_id, follow=follow, tail=tail or 0, output_stream=self._log)
+            self._sky.tail_logs(
+                cluster, job_id, follow=follow, tail=tail or 0, output_stream=self._log
+            )
 
     def managed(self, job_id: int | None, experiment: str | None) -> list[dict[str, Any]]:
         """Return the tasks of that job, or of all that have not ended."""
@@ -129,7 +147,9 @@ class Calls:
             if job_id is not None:
                 raise
             return []  # With no controller up, no managed job runs.
-        return [managed_task(each, experiment) for each in records if job_id in (None, each["job_id"])]
+        return [
+            managed_task(each, experiment) for each in records if job_id in (None, each["job_id"])
+        ]
 
     def managed_cancel(self, job_id: int, workspace: str | None) -> None:
         with self._in_workspace(workspace):
@@ -137,7 +157,9 @@ class Calls:
 
     def managed_logs(self, job_id: int, follow: bool, tail: int | None, task: int | None) -> None:
         # Older releases take neither of these, and are not given them unless they are needed.
-        options = {name: value for name, value in {"tail": tail, "task": task}.items() if value is not None}
+        options = {
+            name: value for name, value in {"tail": tail, "task": task}.items() if value is not None
+        }
         self._sky.jobs.tail_logs(job_id=job_id, follow=follow, output_stream=self._log, **options)
 
     def controller_logs(self, job_id: int) -> None:

@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.5
 
 
 def cancel(tracker: Tracker, wait: bool = False, timeout: float = TIMEOUT_SECONDS) -> JobStatus:
-    """Return the state after the cancel. After an inferred end, the job's processes may still run."""
+    """Return the state after the cancel. After an inferred end, its processes may still run."""
     status = tracker.require(tracker.read())
     if status.reason == GONE and not status.pods:
         message = f"cannot cancel {tracker}. {status.message}"
@@ -50,7 +50,9 @@ def _stop(tracker: Tracker, status: JobStatus) -> JobStatus:
         raise CannotAskError(f"cannot cancel {tracker}: its kind cannot be cancelled from here")
     if inquiry.kind.cancel_removes_log:
         try:
-            tracker.keep_log_now(status, Gap("the log was stored just before the job was cancelled"))
+            tracker.keep_log_now(
+                status, Gap("the log was stored just before the job was cancelled")
+            )
         except CannotAskError as error:
             notices.say(f"cancelling without a copy of the log, which goes with the pods: {error}")
     answers = inquiry.ask(_cancellers(tracker), lambda source, query: source.cancel(query))

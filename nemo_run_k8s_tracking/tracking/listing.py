@@ -21,7 +21,9 @@ def list_jobs(query: ListQuery) -> list[JobStatus]:
     once = notices.Once()
     by_kind = scope.parallel_map(lambda kind: _of_kind(kind, query), registry.KINDS)
     # Once another source has stood in for Kubernetes, the kinds that only it knows are left out.
-    has_fallen_back = any(len(answers) > 1 and isinstance(answers[-1], Found) for answers in by_kind)
+    has_fallen_back = any(
+        len(answers) > 1 and isinstance(answers[-1], Found) for answers in by_kind
+    )
     jobs = []
     for kind, answers in zip(registry.KINDS, by_kind, strict=True):
         answer = choice.choose(answers)
@@ -53,7 +55,11 @@ def _of_kind(kind: Kind, query: ListQuery) -> list[Answer[Listed]]:
 
 
 def _filled_in(kind: Kind, listed: Found[Listed], other: Lister, query: ListQuery) -> Found[Listed]:
-    inferred = [job.facts.identity for job in listed.reading if job.quality is Quality.INFERRED and job.facts.identity]
+    inferred = [
+        job.facts.identity
+        for job in listed.reading
+        if job.quality is Quality.INFERRED and job.facts.identity
+    ]
     if not inferred:
         return listed
     answer = other.list_jobs(replace(query, only=inferred))
@@ -79,6 +85,11 @@ def _in_pods_of(kind: Kind, inferred: JobStatus, statuses: Sequence[JobStatus]) 
     # A cluster outlives its jobs.
     is_idle = kind.has_job_ids and all(status.finished for status in statuses)
     return [
-        replace(status, namespace=inferred.namespace, pods=inferred.pods, idle_gpus=held if is_idle else 0)
+        replace(
+            status,
+            namespace=inferred.namespace,
+            pods=inferred.pods,
+            idle_gpus=held if is_idle else 0,
+        )
         for status in statuses
     ]

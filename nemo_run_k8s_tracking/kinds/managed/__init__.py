@@ -1,4 +1,4 @@
-"""SkyPilot's managed jobs. The server runs their controller, so it is the authority; the pods are one attempt."""
+"""SkyPilot's managed jobs. The server runs their controller; the pods are only one attempt."""
 
 from __future__ import annotations
 

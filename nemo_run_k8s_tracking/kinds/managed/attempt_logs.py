@@ -8,7 +8,16 @@ from dataclasses import replace
 
 from ...kube import pods
 from ...model import Emit, Gap, JobStatus
-from ...model.answers import Absence, Absent, Answer, Found, Obstacle, error_from, is_absent, is_unreachable
+from ...model.answers import (
+    Absence,
+    Absent,
+    Answer,
+    Found,
+    Obstacle,
+    error_from,
+    is_absent,
+    is_unreachable,
+)
 from ...model.errors import NotFoundError, TrackingError
 from ...skyserver.client import RECENT_SECONDS
 from ...streams import notices, retry, scope

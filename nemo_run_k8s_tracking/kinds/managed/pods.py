@@ -47,15 +47,16 @@ class ManagedPods:
         found = attempts.find(query, for_log=True)
         seen = found.reading if isinstance(found, Found) else None
         # The pods have one task's log, and the server has those of the earlier ones too.
-        has_other_tasks = attempts.view_of(query).tasks > 1 and attempts.has_earlier_log(query, seen)
-        best = Quality.INCOMPLETE if has_other_tasks else Quality.EXACT
+        has_several_tasks = attempts.view_of(query).tasks > 1
+        lacks_a_task = has_several_tasks and attempts.has_earlier_log(query, seen)
+        best = Quality.INCOMPLETE if lacks_a_task else Quality.EXACT
         if isinstance(found, Absent) and request.is_following and query.identity.namespace:
             # It has had pods here, so more will come.
             return Found(AttemptLogs(query, request, None), best)
         if not isinstance(found, Found):
             return found
         log = log_of(attempts.query_for(query, found.reading.cluster, seen), found, request)
-        if has_other_tasks and is_absent(log, Absence.NOT_YET):
+        if lacks_a_task and is_absent(log, Absence.NOT_YET):
             return found.giving(AttemptLogs(query, request, seen), best)
         if not isinstance(log, Found):
             return log

@@ -96,13 +96,17 @@ def _feeds(query: Query, tasks: Sequence[Json]) -> list[TaskFeed]:
 def find_tasks(query: Query, max_age: float) -> Found[list[Json]] | Absent:
     known = query.identity
     server = query.server
-    reply = server.call("managed", job_id=known.job_id, experiment=known.experiment, max_age=max_age)
+    reply = server.call(
+        "managed", job_id=known.job_id, experiment=known.experiment, max_age=max_age
+    )
     tasks = state.in_order(reply)
     if not tasks:
         return _absent(query, "no managed job", math.inf)
     first = tasks[0]
     submitted_at = first.get("submitted_at")
-    seen = SeenManagedJob(name=first.get("job_name"), submitted_at=submitted_at, of_experiment=first["of_experiment"])
+    seen = SeenManagedJob(
+        name=first.get("job_name"), submitted_at=submitted_at, of_experiment=first["of_experiment"]
+    )
     if match(known, seen) is Match.OTHER:
         return _absent(query, "another job under the id", submitted_at or math.inf)
     # Until it has started or ended, its time may be set anew.

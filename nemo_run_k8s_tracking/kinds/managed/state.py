@@ -23,15 +23,27 @@ _STATES = {
     "STARTING": (State.STARTING, "Provisioning", "SkyPilot is launching the job's cluster."),
     "RUNNING": (State.RUNNING, None, "The job is running."),
     "WINDING_DOWN": (State.RUNNING, "WindingDown", "SkyPilot is collecting the job's results."),
-    "RECOVERING": (State.STARTING, "Recovering", "The job lost its cluster, and SkyPilot is launching another."),
+    "RECOVERING": (
+        State.STARTING,
+        "Recovering",
+        "The job lost its cluster, and SkyPilot is launching another.",
+    ),
     "CANCELLING": (State.RUNNING, "Cancelling", "SkyPilot is cancelling the job."),
     "SUCCEEDED": (State.SUCCEEDED, None, "The job succeeded."),
     "CANCELLED": (State.CANCELLED, "Cancelled", "The job was cancelled."),
     "FAILED": (State.FAILED, "NonZeroExit", "The job failed."),
     "FAILED_SETUP": (State.FAILED, "SetupFailed", "The job's setup failed."),
-    "FAILED_PRECHECKS": (State.FAILED, "PrechecksFailed", "The job failed SkyPilot's checks before launch."),
+    "FAILED_PRECHECKS": (
+        State.FAILED,
+        "PrechecksFailed",
+        "The job failed SkyPilot's checks before launch.",
+    ),
     "FAILED_NO_RESOURCE": (State.FAILED, "NoResources", "SkyPilot found no resources for the job."),
-    "FAILED_CONTROLLER": (State.FAILED, "ControllerFailed", "SkyPilot's controller for the job failed."),
+    "FAILED_CONTROLLER": (
+        State.FAILED,
+        "ControllerFailed",
+        "SkyPilot's controller for the job failed.",
+    ),
 }
 # Ends that an attempt's own row gives, as against the loss of its pods.
 _ENDS_OF_THE_SCRIPT = (None, "NonZeroExit", "SetupFailed", "Cancelled")
@@ -92,7 +104,9 @@ def deciding_task(tasks: Sequence[Json]) -> Json:
 def status_of(tasks: Sequence[Json], exit_code: int | None = None) -> JobStatus:
     first = in_order(tasks)[0]
     task = deciding_task(tasks)
-    state, reason, message = _STATES.get(task["status"]) or rows.unknown_state(task["status"], has_ended(task))
+    state, reason, message = _STATES.get(task["status"]) or rows.unknown_state(
+        task["status"], has_ended(task)
+    )
     detail = task.get("failure_reason") or task.get("details") or ""
     listed = in_order(tasks) if len(tasks) > 1 else []
     ends = [each["end_at"] for each in tasks if each.get("end_at")]
@@ -125,10 +139,24 @@ def from_attempt(attempt: JobStatus, job_id: int, is_the_only_task: bool) -> Job
         return replace(status, confirmed=False)
     what_happened = attempt.message.partition(". ")[0].rstrip(".")
     message = f"{what_happened}. SkyPilot's controller may recover the job."
-    return replace(status, state=State.UNKNOWN, confirmed=False, reason="AttemptLost", message=message, exit_code=None)
+    return replace(
+        status,
+        state=State.UNKNOWN,
+        confirmed=False,
+        reason="AttemptLost",
+        message=message,
+        exit_code=None,
+    )
 
 
 def between_tasks(status: JobStatus) -> JobStatus:
     """The success of one task is not the end of a job that has several."""
     message = "One of its tasks has succeeded. Only SkyPilot's server knows of the others."
-    return replace(status, state=State.UNKNOWN, confirmed=False, reason="TaskEnded", message=message, exit_code=None)
+    return replace(
+        status,
+        state=State.UNKNOWN,
+        confirmed=False,
+        reason="TaskEnded",
+        message=message,
+        exit_code=None,
+    )

@@ -9,7 +9,18 @@ from dataclasses import replace
 
 from ...identity import SERVER_SLACK, Match, SeenLifetime, match
 from ...model import Identity, JobStatus, Json, State
-from ...model.answers import Absence, Absent, Answer, Facts, Found, Obstacle, Quality, Refused, Unreachable, error_from
+from ...model.answers import (
+    Absence,
+    Absent,
+    Answer,
+    Facts,
+    Found,
+    Obstacle,
+    Quality,
+    Refused,
+    Unreachable,
+    error_from,
+)
 from ...model.errors import CannotAskError, TransientError
 from ...skyserver.client import RECENT_SECONDS, NoSuchClusterError, Server
 from ...skyserver.process import IsLate
@@ -126,7 +137,9 @@ def _unfinished(table: Sequence[Row]) -> list[Row]:
 def _status_of(cluster: str, row: Row, unfinished: Sequence[Row]) -> JobStatus:
     notes = () if unfinished else (f"The cluster is still up. {state.how_to_remove(cluster)}",)
     status = rows.status_of(row, unfinished)
-    return replace(status, source=SERVER, kind=KIND, cluster=cluster, user=row.username, notes=notes)
+    return replace(
+        status, source=SERVER, kind=KIND, cluster=cluster, user=row.username, notes=notes
+    )
 
 
 def _find_row(query: Query, max_age: float) -> Answer[Row]:
@@ -169,10 +182,14 @@ def _jobs_of(server: Server, cluster: Json, fills_in: bool) -> list[Found[JobSta
     if cluster["status"] == "STOPPED" or is_controllers_name(name):
         return []
     facts = Facts(Identity(kind=KIND, cluster=cluster["label"] or name))
-    stand_in = JobStatus(state=State.STARTING, source=SERVER, kind=KIND, cluster=name, user=cluster["user"])
+    stand_in = JobStatus(
+        state=State.STARTING, source=SERVER, kind=KIND, cluster=name, user=cluster["user"]
+    )
     try:
         table = _table(server, name, max_age=0)
-        stand_in = replace(stand_in, reason="NoJobYet", message="The cluster is up, and has no job yet.")
+        stand_in = replace(
+            stand_in, reason="NoJobYet", message="The cluster is up, and has no job yet."
+        )
     except CannotAskError as error:
         table = []
         stand_in = replace(stand_in, state=State.UNKNOWN, reason="CannotAsk", message=str(error))

@@ -18,7 +18,9 @@ _MOST_HELD_LINES = 10_000
 class Naming:
     """With `rank`, only that node's lines come out. `task` is put before every node's name."""
 
-    def __init__(self, nodes: int, addresses: Sequence[Sequence[str]], rank: int | None, task: str | None) -> None:
+    def __init__(
+        self, nodes: int, addresses: Sequence[Sequence[str]], rank: int | None, task: str | None
+    ) -> None:
         self._nodes = nodes
         self._wanted_rank = rank
         self._task = task
@@ -31,7 +33,11 @@ class Naming:
         if line.node and line.rank is not None:
             self._known[line.address] = line.node, line.rank
         self._held[line.address].append(line)
-        if line.address in self._known or self._nodes <= 2 or len(self._held[line.address]) > _MOST_HELD_LINES:
+        if (
+            line.address in self._known
+            or self._nodes <= 2
+            or len(self._held[line.address]) > _MOST_HELD_LINES
+        ):
             return self._release(line.address)
         return []
 
