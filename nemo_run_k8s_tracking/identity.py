@@ -1,9 +1,10 @@
 """Whether what a source sees is the job that we know. No I/O.
 
-Names prove nothing. A cluster that is launched again has the same name, the same pod names and the same job
-ids; a server that has lost its state gives the same managed ids out again; an experiment's id can be used twice.
-What differs is a UID or the time of submission. Until one of those has been seen, all we have is the span in which
-NeMo Run launched the job, on our own clock. So every tolerance between two clocks is named here.
+Names prove nothing. A cluster that is launched again has the same name, the same pod names and the
+same job ids; a server that has lost its state gives the same managed ids out again; an experiment's
+id can be used twice. What differs is a UID or the time of submission. Until one of those has been
+seen, all we have is the span in which NeMo Run launched the job, on our own clock. So every
+tolerance between two clocks is named here.
 """
 
 from __future__ import annotations
@@ -25,10 +26,12 @@ _CLUSTER_SKEW = 30.0
 # Our clock and a file's time, which a file server may have set.
 _FILE_SKEW = 60.0
 
-# How long after the launch returned a job may claim to have been submitted. It depends on who says so.
+# How long after the launch returned a job may claim to have been submitted. It depends on who says
+# so.
 # The pod's age has already ruled out a later launch, so its table is allowed a wide margin.
 POD_TABLE_SLACK = _UNMEASURED_SKEW
-# At the server only this time tells a later launch from ours, so the margin is less than a launch takes.
+# At the server only this time tells a later launch from ours, so the margin is less than a launch
+# takes.
 SERVER_SLACK = 20.0
 # A resource is stamped by the API server, whose clock we measure, and can be made again in seconds.
 RESOURCE_SLACK = 5.0
@@ -54,7 +57,10 @@ class SeenJob:
 
 @dataclass(frozen=True, kw_only=True)
 class SeenManagedJob:
-    """A managed job at the server. `of_experiment` says whether its task mounts the known experiment's folder."""
+    """A managed job at the server.
+
+    `of_experiment` says whether its task mounts the known experiment's folder.
+    """
 
     name: str | None
     submitted_at: float | None
@@ -79,7 +85,10 @@ class SeenLifetime:
 
 @dataclass(frozen=True, kw_only=True)
 class SeenAttempt:
-    """Pods that a controller has made for a managed job. From `id_reused_at` on, the id is another job's."""
+    """Pods that a controller has made for a managed job.
+
+    From `id_reused_at` on, the id is another job's.
+    """
 
     job_id: int | None
     task: str | None
@@ -126,7 +135,7 @@ def match(known: Identity, seen: Seen) -> Match:
 
 
 def happened_since(moment: float | None, file_time: float | None) -> bool:
-    """Whether something belongs to the experiment whose folder was made then, and not to an earlier one."""
+    """Whether it belongs to the experiment whose folder was made then, and not an earlier one."""
     return (moment or 0) >= (file_time or 0) - _FILE_SKEW
 
 
@@ -152,7 +161,7 @@ def _match_job(known: Identity, seen: SeenJob) -> Match:
 
 
 def _match_managed_job(known: Identity, seen: SeenManagedJob) -> Match:
-    """Its time is set when the controller takes it up, and set anew if that restarts while the job waits."""
+    """Its time is set when the controller takes it up, and anew if that restarts meanwhile."""
     if _same_moment(known.submitted_at, seen.submitted_at):
         return Match.SAME
     if _differ(known.task, seen.name) or seen.of_experiment is False:
@@ -187,7 +196,8 @@ def _match_lifetime(known: Identity, seen: SeenLifetime) -> Match:
 def _match_attempt(known: Identity, seen: SeenAttempt) -> Match:
     if seen.job_id != known.job_id:
         return Match.OTHER
-    # Pods carry their task's name. That is the job's only if it has one task, as NeMo Run's jobs do.
+    # Pods carry their task's name. That is the job's only if it has one task, as NeMo Run's jobs
+    # do.
     if known.app_id and _differ(known.task, seen.task):
         return Match.OTHER
     earliest = (known.submitted_at or known.launched_after or 0) - _UNMEASURED_SKEW
@@ -207,14 +217,19 @@ def _match_record(known: Identity, seen: SeenRecord) -> Match:
     if known.submitted_at is not None and stored.submitted_at is not None:
         return _verdict(_same_moment(known.submitted_at, stored.submitted_at))
     if not known.app_id:
-        same_pod = known.uid and known.uid == stored.uid and known.submitted_at == stored.submitted_at
+        same_pod = (
+            known.uid and known.uid == stored.uid and known.submitted_at == stored.submitted_at
+        )
         return Match.SAME if same_pod else Match.UNSURE
     if _differ(known.app_id, stored.app_id):
         return Match.OTHER
     if stored.app_id and (stored.launched_before or not known.launched_before):
-        # An id may be used again once its folder is deleted; the earlier pin is then older than the folder.
+        # An id may be used again once its folder is deleted; the earlier pin is then older than the
+        # folder.
         same_experiment = known.experiment in (None, stored.experiment)
-        return _verdict(same_experiment and happened_since(stored.launched_before, known.launched_after))
+        return _verdict(
+            same_experiment and happened_since(stored.launched_before, known.launched_after)
+        )
     # It was stored under its cluster's name, or with no times to go by.
     if seen.name not in (known.task, known.cluster):
         return Match.OTHER

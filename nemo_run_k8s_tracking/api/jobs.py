@@ -18,7 +18,10 @@ _LARGEST_COUNT = 2**63 - 1
 
 
 class Job:
-    """One job, and never another that takes its name later. Get one from `find_job`. Threads can share it."""
+    """One job, and never another that takes its name later.
+
+    Get one from `find_job`. Threads can share it.
+    """
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
@@ -32,10 +35,15 @@ class Job:
         self._tracker.keep_log_of_end()
         return status
 
-    def logs(self, *, follow: bool = False, tail: int | None = None, node: int | None = None) -> LogStream:
-        """Return the log: each node's setup, then its run. `tail` counts lines for each node; `node` is a rank.
+    def logs(
+        self, *, follow: bool = False, tail: int | None = None, node: int | None = None
+    ) -> LogStream:
+        """Return the log: each node's setup, then its run.
 
-        With `follow` it waits for the start, outlasts outages, and ends when the job has ended and all is read.
+        `tail` counts lines for each node; `node` is a rank.
+
+        With `follow` it waits for the start, outlasts outages, and ends when the job has ended and
+        all is read.
         """
         request = log_request(follow, tail, node)
         return LogStream(lambda emit: logs.read(self._tracker, request, emit))
@@ -44,10 +52,15 @@ class Job:
         """Block until the job has ended or is gone, through any outage. Raises WaitTimeoutError."""
         return wait(self._tracker, timeout)
 
-    def cancel(self, *, wait: bool = False, timeout: times.Duration = cancel.TIMEOUT_SECONDS) -> JobStatus:
-        """Stop this job and no other, leaving its cluster up. It does nothing to a job that has ended.
+    def cancel(
+        self, *, wait: bool = False, timeout: times.Duration = cancel.TIMEOUT_SECONDS
+    ) -> JobStatus:
+        """Stop this job and no other, leaving its cluster up.
 
-        With `wait` it returns once the job's processes are gone, or raises WaitTimeoutError naming those left.
+        It does nothing to a job that has ended.
+
+        With `wait` it returns once the job's processes are gone, or raises WaitTimeoutError naming
+        those left.
         """
         return cancel.cancel(self._tracker, wait, times.parse_duration(timeout, "--timeout"))
 
@@ -61,7 +74,9 @@ def find_job(
     context: str | None = None,
     kubeconfig: str | os.PathLike[str] | None = None,
 ) -> Job:
-    """Return the job that `target` means, as `nemo-k8s` reads it. Without `job_id`, a cluster's latest job.
+    """Return the job that `target` means, as `nemo-k8s` reads it.
+
+    Without `job_id`, a cluster's latest job.
 
     Raises NotFoundError, AmbiguousTargetError, UsageError or CannotAskError.
     """
@@ -75,7 +90,10 @@ def list_jobs(
     context: str | None = None,
     kubeconfig: str | os.PathLike[str] | None = None,
 ) -> list[JobStatus]:
-    """Return every SkyPilot and Kubeflow job, whoever launched it. A cluster that cannot be asked still has a row."""
+    """Return every SkyPilot and Kubeflow job, whoever launched it.
+
+    A cluster that cannot be asked still has a row.
+    """
     return listing.list_jobs(ListQuery(Access(namespace, context, kubeconfig), all_namespaces))
 
 
@@ -87,12 +105,16 @@ def log_request(follow: bool, tail: int | None, node: int | None) -> LogRequest:
     return LogRequest(follow=follow, tail=None if tail == -1 else tail, node=node)
 
 
-def wait(tracker: Tracker, timeout: times.Duration | None, show: waiting.Show = lambda status: None) -> JobStatus:
+def wait(
+    tracker: Tracker, timeout: times.Duration | None, show: waiting.Show = lambda status: None
+) -> JobStatus:
     seconds = None if timeout is None else times.parse_duration(timeout, "--timeout")
 
     def late() -> WaitTimeoutError:
         state = f"; it was last {tracker.last.state}" if tracker.last else ""
-        return WaitTimeoutError(f"{tracker} has not finished after {times.age(seconds or 0)}{state}", tracker.last)
+        return WaitTimeoutError(
+            f"{tracker} has not finished after {times.age(seconds or 0)}{state}", tracker.last
+        )
 
     status = tracker.last
     if not (status and status.confirmed and status.finished):

@@ -48,11 +48,14 @@ def pod_logs(
     context: str | None = None,
     kubeconfig: str | os.PathLike[str] | None = None,
 ) -> LogStream:
-    """Return the log of `POD`, `TYPE/NAME` or the pods that `selector` matches. The keywords are kubectl's flags.
+    """Return the log of `POD`, `TYPE/NAME` or the pods that `selector` matches.
 
-    Joined, the lines' `raw` is what kubectl would print. A dropped connection loses and repeats nothing. With
-    `follow` it waits for the start, carries on through restarts, and ends when the containers have ended for good.
-    Wrong arguments raise UsageError at once; NotFoundError and CannotAskError come while iterating.
+    The keywords are kubectl's flags.
+
+    Joined, the lines' `raw` is what kubectl would print. A dropped connection loses and repeats
+    nothing. With `follow` it waits for the start, carries on through restarts, and ends when the
+    containers have ended for good. Wrong arguments raise UsageError at once; NotFoundError and
+    CannotAskError come while iterating.
     """
     if bool(target) == bool(selector):
         raise UsageError("give either a pod (or TYPE/NAME) or a selector (-l)")
@@ -80,14 +83,19 @@ def pod_logs(
         limit_bytes=limit_bytes or None,
         ignore_errors=ignore_errors,
         max_log_requests=max_log_requests,
-        pod_running_timeout=times.parse_duration(pod_running_timeout or 0, "--pod-running-timeout") or None,
+        pod_running_timeout=times.parse_duration(pod_running_timeout or 0, "--pod-running-timeout")
+        or None,
         insecure_skip_tls_verify_backend=insecure_skip_tls_verify_backend,
     )
     api = Api(kubeconfigs.load(kubeconfig, context))
     namespace = namespace or api.context.namespace
 
     def produce(emit: Emit) -> None:
-        selection = select(api, namespace, target, all_pods) if target else Labelled(api, namespace, selector or "")
+        selection = (
+            select(api, namespace, target, all_pods)
+            if target
+            else Labelled(api, namespace, selector or "")
+        )
         with Matcher(pattern) if pattern else contextlib.nullcontext() as matcher:
             Session(api, selection, replace(options, grep=matcher), emit).run()
 

@@ -1,8 +1,9 @@
 """Reading the copies of a job's log.
 
-A copy is a folder of parts, one for each stream. The nodes' own files go to the *mirror*, the one copy that all
-writers share: each byte is written at its offset, so writers cannot disagree, and a part's size is where to resume.
-Any other log goes to a copy of the writer's own. `copy.json` is written last, and says what the copy is worth.
+A copy is a folder of parts, one for each stream. The nodes' own files go to the *mirror*, the one
+copy that all writers share: each byte is written at its offset, so writers cannot disagree, and a
+part's size is where to resume. Any other log goes to a copy of the writer's own. `copy.json` is
+written last, and says what the copy is worth.
 """
 
 from __future__ import annotations
@@ -21,12 +22,19 @@ from .parts import Part
 MIRROR = "files"
 TAIL_BYTES = 1 << 20
 
-STOPS_SHORT = Gap("the record's log stops where it was last saved, which may be before the job's end")
-_ONLY_A_TAIL = Gap("the record holds only the last 1 MiB of this log; `nemo-k8s save` keeps all of one")
+STOPS_SHORT = Gap(
+    "the record's log stops where it was last saved, which may be before the job's end"
+)
+_ONLY_A_TAIL = Gap(
+    "the record holds only the last 1 MiB of this log; `nemo-k8s save` keeps all of one"
+)
 
 
 class Extent(str, enum.Enum):
-    """How much of the log was read, from worst to best. Its gaps say what the reading could not get."""
+    """How much of the log was read, from worst to best.
+
+    Its gaps say what the reading could not get.
+    """
 
     PARTIAL = "partial"
     TAIL = "tail"
@@ -48,7 +56,11 @@ class Summary:
         return cls(Extent(document["extent"]), gaps, sizes)
 
     def to_json(self) -> Json:
-        return {"extent": self.extent.value, "gaps": [vars(gap) for gap in self.gaps], "sizes": self.sizes}
+        return {
+            "extent": self.extent.value,
+            "gaps": [vars(gap) for gap in self.gaps],
+            "sizes": self.sizes,
+        }
 
 
 @dataclass(frozen=True)
@@ -93,7 +105,12 @@ class Copy:
         return tuple(part.bookmark() for part in self.parts if part.origin.uid)
 
     def replay(
-        self, emit: Emit, *, tail: int | None = None, tail_bytes: int | None = None, rank: int | None = None
+        self,
+        emit: Emit,
+        *,
+        tail: int | None = None,
+        tail_bytes: int | None = None,
+        rank: int | None = None,
     ) -> None:
         """Emit the log and its gaps. The tails count for each node."""
         nodes = [parts for parts in self._by_node() if rank is None or _has_rank(parts, rank)]
@@ -127,7 +144,8 @@ def best(logs: Path) -> Copy | None:
     """Return the most complete copy in a job's `logs` folder. Raises OSError."""
     ranked = []
     for folder in logs.glob("*/"):
-        with contextlib.suppress(FileNotFoundError):  # Another process has just replaced it with a better one.
+        # Another process has just replaced it with a better one.
+        with contextlib.suppress(FileNotFoundError):
             copy = Copy.load(folder)
             if copy.parts or copy.extent is not Extent.PARTIAL:
                 ranked.append((copy.worth, copy))
@@ -149,7 +167,9 @@ def _with_nodes_of(copy: Copy, other: Copy) -> Copy:
     extra = [part for part in other.parts if part.origin.pod and part.origin.node not in known]
     if not extra:
         return copy
-    return replace(copy, parts=(*copy.parts, *extra), gaps=(*copy.gaps, from_an_earlier_save(extra[0].origin)))
+    return replace(
+        copy, parts=(*copy.parts, *extra), gaps=(*copy.gaps, from_an_earlier_save(extra[0].origin))
+    )
 
 
 def _in_order(parts: Sequence[Part]) -> tuple[Part, ...]:
@@ -159,7 +179,12 @@ def _in_order(parts: Sequence[Part]) -> tuple[Part, ...]:
     def place(part: Part) -> tuple[int, str, int, bool]:
         node = part.origin.node
         order = part.order if orders_are_known else part.file.stat().st_mtime_ns
-        return ranks.get(node, len(parts)), node or "", order or 0, not part.file.name.count("setup")
+        return (
+            ranks.get(node, len(parts)),
+            node or "",
+            order or 0,
+            not part.file.name.count("setup"),
+        )
 
     return tuple(sorted(parts, key=place))
 
@@ -176,7 +201,7 @@ def _has_rank(parts: Sequence[Part], rank: int) -> bool:
 
 
 def _starts(parts: Sequence[Part], lines: int | None, room: int | None) -> list[int]:
-    """Return where each of a node's parts is read from, for the last so many lines and bytes of them all."""
+    """Return where to read each of a node's parts from, for a tail of them all."""
     starts = []
     for part in reversed(parts):
         start = 0

@@ -61,7 +61,7 @@ def make_folder(folder: Path) -> None:
 
 
 def safe_name(text: str, distinction: object = None) -> str:
-    """Return a file name that reads like the text, and differs for texts that differ only in case."""
+    """Return a file name that reads like the text, and differs even if only its case does."""
     digest = hashlib.sha256(json.dumps([text, distinction]).encode()).hexdigest()[:10]
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', text)[:60]}-{digest}"
 

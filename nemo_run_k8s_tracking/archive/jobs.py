@@ -38,12 +38,14 @@ class StoredJob:
 
     @property
     def is_gone(self) -> bool:
-        """Whether the job has been seen to be gone after its end, so that no source has more to tell."""
+        """Whether it was seen to be gone after its end, so that no source has more to tell."""
         return os.path.exists(self.folder / "gone.json")
 
     def identity(self) -> Identity | None:
         with best_effort():
-            return files.read(self.folder / "pin.json", lambda document: checked(Identity, document))
+            return files.read(
+                self.folder / "pin.json", lambda document: checked(Identity, document)
+            )
         return None
 
     def end(self) -> JobStatus | None:
@@ -134,7 +136,7 @@ def _parse_status(document: Json) -> JobStatus:
 
 
 def _completed(end: JobStatus, later: JobStatus) -> JobStatus:
-    """An end gains what a later reading of it adds: one source may know more than the one that saw it first."""
+    """An end gains what a later reading adds, since one source may know more than another."""
     if later.state is not end.state:
         return end
     gained = {name: value for name, value in vars(later).items() if getattr(end, name) is None}

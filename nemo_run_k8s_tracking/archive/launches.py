@@ -19,7 +19,9 @@ class FailedLaunch:
 
 def save(experiment_folder: Path, launch: FailedLaunch) -> None:
     """Raises OSError."""
-    files.write(_folder_of(experiment_folder) / f"{files.safe_name(launch.task)}.json", vars(launch))
+    files.write(
+        _folder_of(experiment_folder) / f"{files.safe_name(launch.task)}.json", vars(launch)
+    )
 
 
 def failed(experiment_folder: Path) -> list[FailedLaunch]:

@@ -42,7 +42,9 @@ class Part:
         except files.DamagedError:
             problem = "is damaged"
         os.stat(file)  # If it is gone too, another process is removing this copy.
-        files.warn(f"{description} {problem}; the lines of {file.name} are shown, but may be misnamed")
+        files.warn(
+            f"{description} {problem}; the lines of {file.name} are shown, but may be misnamed"
+        )
         return cls(_origin_from_name(file), file, size, None)
 
     def bookmark(self) -> Bookmark:
@@ -64,7 +66,10 @@ class Part:
         size = self.size
         if size <= not_before:
             return size, 0
-        with self.file.open("rb") as stream, mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ) as data:
+        with (
+            self.file.open("rb") as stream,
+            mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ) as data,
+        ):
             start = size
             found = 0
             while found < count and start > not_before:

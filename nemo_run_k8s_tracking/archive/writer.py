@@ -25,10 +25,16 @@ class _Stream:
 
 
 class Writer:
-    """Takes chunks from any number of threads. It holds no file open, so a job can have any number of nodes."""
+    """Takes chunks from any number of threads.
+
+    It holds no file open, so a job can have any number of nodes.
+    """
 
     def __init__(self, logs: Path, mirror: Copy | None = None) -> None:
-        """With `mirror`, as it is now, the nodes' own files are added to that. All else goes to a new copy."""
+        """With `mirror`, as it is now, the nodes' own files are added to that.
+
+        All else goes to a new copy.
+        """
         self.written = 0
         self._logs = logs
         self._mirror = mirror
@@ -47,7 +53,9 @@ class Writer:
                 self._gaps.append(item)
                 return
             if item.origin not in self._streams:
-                self._streams[item.origin] = _Stream(self._describe(item.origin), goes_on=bool(item.offset))
+                self._streams[item.origin] = _Stream(
+                    self._describe(item.origin), goes_on=bool(item.offset)
+                )
             stream = self._streams[item.origin]
             if item.offset is not None:
                 stream.position = item.offset
@@ -77,7 +85,9 @@ class Writer:
     def _describe(self, origin: Origin) -> Path:
         """Store whose the stream is, before any of its bytes, and return its file."""
         if self._folder is None:
-            self._folder = self._mirror.folder if self._mirror and origin.file else self._new_folder()
+            self._folder = (
+                self._mirror.folder if self._mirror and origin.file else self._new_folder()
+            )
         file = self._folder / f"{parts.name_for(origin)}.log"
         known = next((part for part in self._mirrored() if part.file == file), None)
         if not known or known.origin != origin:
@@ -89,15 +99,19 @@ class Writer:
         return self._mirror.parts if self._mirror else ()
 
     def _drop_stand_in(self, origin: Origin) -> None:
-        """A node that was given up has come back, so the lines that were taken from elsewhere would be repeated."""
+        """A node that was given up is back, so the lines that stood in for it would repeat."""
         if origin.after_loss or origin.rank is None:
             return
         for part in self._mirrored():
-            if part.origin.rank == origin.rank and not part.origin.pod and part.origin not in self._streams:
+            if (
+                part.origin.rank == origin.rank
+                and not part.origin.pod
+                and part.origin not in self._streams
+            ):
                 part.file.unlink(missing_ok=True)
 
     def _not_read_again(self) -> list[Gap]:
-        """Return a gap for the pods that only an earlier save has read, unless one is there to say so already."""
+        """Return a gap for pods that only an earlier save has read, unless there is one."""
         read = {None, *(origin.uid for origin in self._streams)}
         unread = [part.origin for part in self._mirrored() if part.origin.uid not in read]
         if self._gaps or not unread or (self._mirror and self._mirror.is_complete):
@@ -111,10 +125,12 @@ class Writer:
         for other in self._logs.glob("*/"):
             if other.name in (MIRROR, folder.name) or not (other / "copy.json").exists():
                 continue
-            with contextlib.suppress(FileNotFoundError):  # Another process has removed one of the two.
+            # Another process has removed one of the two.
+            with contextlib.suppress(FileNotFoundError):
                 ours = Copy.load(folder)
                 theirs = Copy.load(other)
-                # Of two equals, each process would remove the other's, so only a copy that is worth less goes.
+                # Of two equals, each process would remove the other's, so only a copy that is worth
+                # less goes.
                 if theirs.worth < ours.worth and ours.covers(theirs):
                     shutil.rmtree(other, ignore_errors=True)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import re
 import resource
@@ -20,7 +22,10 @@ def main() -> None:
         from .commands import app
 
         # kubectl's users write `-n=ml`, which Typer would read as the namespace `=ml`.
-        app([re.sub(r"^(-[nclo])=(?=.)", r"\1", word) for word in sys.argv[1:]], prog_name="nemo-k8s")
+        app(
+            [re.sub(r"^(-[nclo])=(?=.)", r"\1", word) for word in sys.argv[1:]],
+            prog_name="nemo-k8s",
+        )
     except TrackingError as error:
         notices.say(str(error))
         sys.exit(exit_codes.for_error(error))
@@ -29,9 +34,13 @@ def main() -> None:
 
 
 def _prepare_process() -> None:
+    # Collecting the client's thousands of classes at exit would take a fifth of a `status`.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Names and logs may hold what its encoding cannot.
-    # A follower has a connection for each node, and macOS allows a process 256 files unless it asks for more.
+        # Names and logs may hold what its encoding cannot.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # A follower has a connection for each node, and macOS allows a process 256 files unless it asks
+    # for more.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
     if 0 <= soft < wanted:

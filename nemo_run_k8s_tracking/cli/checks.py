@@ -43,7 +43,11 @@ class Check(NamedTuple):
 _PERMISSIONS = [
     Permission(("list", "get"), "pods", "no job can be found", vital=True),
     Permission(("get",), "pods/log", "container logs cannot be read", vital=True),
-    Permission(("get", "create"), "pods/exec", "states are inferred, and exact logs and cancel need SkyPilot's server"),
+    Permission(
+        ("get", "create"),
+        "pods/exec",
+        "states are inferred, and exact logs and cancel need SkyPilot's server",
+    ),
     Permission(("watch",), "pods", "a wait polls, and sees a pod's death later"),
     Permission(("list",), "events", "some waits go unexplained"),
 ]
@@ -64,16 +68,24 @@ def _kubernetes(access: Access) -> Iterator[Check]:
         namespace = valid_name(access.namespace or api.context.namespace, "namespace")
         yield Check(OK, subject, f"context {api.context.name}, namespace {namespace}")
         subject = "Kubernetes"
-        yield Check(OK, subject, f"{api.get('/version', retry.BRIEF).get('gitVersion')} at {api.context.server}")
+        yield Check(
+            OK,
+            subject,
+            f"{api.get('/version', retry.BRIEF).get('gitVersion')} at {api.context.server}",
+        )
         subject = "permissions"
-        for permission in _PERMISSIONS + [each for kind in registry.KINDS for each in kind.permissions(api)]:
+        for permission in _PERMISSIONS + [
+            each for kind in registry.KINDS for each in kind.permissions(api)
+        ]:
             yield _permission(api, namespace, permission)
     except TrackingError as error:
         yield Check(FAIL, subject, str(error))
 
 
 def _permission(api: Api, namespace: str, permission: Permission) -> Check:
-    missing = [verb for verb in permission.verbs if not _is_allowed(api, namespace, verb, permission)]
+    missing = [
+        verb for verb in permission.verbs if not _is_allowed(api, namespace, verb, permission)
+    ]
     if not missing:
         return Check(OK, permission.resource, ", ".join(permission.verbs))
     fix = f"ask for {' and '.join(missing)} in {namespace}; without that, {permission.without}"
@@ -111,23 +123,34 @@ def _record() -> Iterator[Check]:
         with tempfile.TemporaryFile(dir=files.home()):
             yield Check(OK, "record", str(files.home()))
     except OSError as error:
-        yield Check(FAIL, "record", f"cannot write in {files.home()} ({error.strerror}); set NEMO_K8S_HOME")
+        yield Check(
+            FAIL, "record", f"cannot write in {files.home()} ({error.strerror}); set NEMO_K8S_HOME"
+        )
 
 
 def _versions() -> Iterator[Check]:
     found = [f"Python {sys.version.split()[0]}"]
     for name in ("nemo-run-k8s-tracking", "kubernetes", "nemo-run", "skypilot"):
-        found += [f"{name} {each.version}" for each in importlib.metadata.distributions(name=name)][:1]
+        found += [f"{name} {each.version}" for each in importlib.metadata.distributions(name=name)][
+            :1
+        ]
     yield Check(OK, "versions", ", ".join(found))
 
 
 def _hook() -> Iterator[Check]:
     if not (importlib.util.find_spec("nemo_run") and importlib.util.find_spec("sky")):
-        yield Check(NOTE, "NeMo Run", "not installed here with SkyPilot; install the [nemo] extra where you launch")
+        yield Check(
+            NOTE,
+            "NeMo Run",
+            "not installed here with SkyPilot; install the [nemo] extra where you launch",
+        )
         return
     try:  # in a new interpreter, as a user's script would be
         done = subprocess.run(
-            [sys.executable, "-c", _HOOK_TEST], capture_output=True, text=True, timeout=_IMPORT_SECONDS
+            [sys.executable, "-c", _HOOK_TEST],
+            capture_output=True,
+            text=True,
+            timeout=_IMPORT_SECONDS,
         )
     except subprocess.TimeoutExpired:
         yield Check(FAIL, "NeMo Run", f"`import nemo_run` did not finish in {_IMPORT_SECONDS} s")
@@ -137,6 +160,12 @@ def _hook() -> Iterator[Check]:
     result, detail = {
         "on": (OK, "the hook is active"),
         "off": (NOTE, "tracking is turned off; unset NEMO_K8S_TRACKING"),
-        "absent": (FAIL, "the hook's .pth file did not run; reinstall, or call nemo_run_k8s_tracking.install()"),
-    }.get(done.stdout.strip().rpartition("\n")[2], (FAIL, f"{cause}. Reinstall with the [nemo] extra and its pins"))
+        "absent": (
+            FAIL,
+            "the hook's .pth file did not run; reinstall, or call nemo_run_k8s_tracking.install()",
+        ),
+    }.get(
+        done.stdout.strip().rpartition("\n")[2],
+        (FAIL, f"{cause}. Reinstall with the [nemo] extra and its pins"),
+    )
     yield Check(result, "NeMo Run", detail)

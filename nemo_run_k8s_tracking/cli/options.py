@@ -15,13 +15,22 @@ Target = Annotated[
     str,
     Argument(
         metavar="TARGET",
-        help="A SkyPilot cluster, a NeMo Run experiment's id or title, an app id, managed/ID, pytorchjob/NAME "
-        "or trainjob/NAME.",
+        help="A SkyPilot cluster, a NeMo Run experiment's id or title, an app id, "
+        "managed/ID, pytorchjob/NAME or trainjob/NAME.",
     ),
 ]
-JobId = Annotated[int | None, Option("--job", metavar="N", help="The job's id on the cluster; else its latest job.")]
-Task = Annotated[str | None, Option("--task", metavar="TASK", help="The experiment's task, by name or index.")]
+JobId = Annotated[
+    int | None,
+    Option("--job", metavar="N", help="The job's id on the cluster; else its latest job."),
+]
+Task = Annotated[
+    str | None, Option("--task", metavar="TASK", help="The experiment's task, by name or index.")
+]
 Output = Annotated[Format, Option("--output", "-o", metavar="text|json", help="The output format.")]
-Namespace = Annotated[str | None, Option("--namespace", "-n", metavar="NAME", help="The namespace.")]
+Namespace = Annotated[
+    str | None, Option("--namespace", "-n", metavar="NAME", help="The namespace.")
+]
 Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context.")]
-Kubeconfig = Annotated[str | None, Option("--kubeconfig", metavar="FILE", help="The kubeconfig file.")]
+Kubeconfig = Annotated[
+    str | None, Option("--kubeconfig", metavar="FILE", help="The kubeconfig file.")
+]

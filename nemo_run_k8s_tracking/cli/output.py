@@ -23,7 +23,8 @@ def write(data: bytes) -> None:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail again as it exits
+        # Or Python would fail again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             raise SystemExit(BROKEN_PIPE) from None
         raise CannotAskError(f"cannot write the output: {error.strerror}") from None
@@ -34,7 +35,9 @@ def exit_when_stdout_closes() -> None:
     if stat.S_ISFIFO(os.fstat(1).st_mode):
         closing = select.poll()
         closing.register(1, select.POLLERR | select.POLLHUP)
-        threading.Thread(target=lambda: closing.poll() and os._exit(BROKEN_PIPE), daemon=True).start()
+        threading.Thread(
+            target=lambda: closing.poll() and os._exit(BROKEN_PIPE), daemon=True
+        ).start()
 
 
 def say_end(job: str, status: JobStatus) -> None:
@@ -46,9 +49,12 @@ def write_json(value: object) -> None:
     write(json.dumps(value, indent=2).encode() + b"\n")
 
 
-def write_log(chunks: Iterable[Chunk], prefix: Callable[[Origin], bytes], separate: bool = True) -> None:
+def write_log(
+    chunks: Iterable[Chunk], prefix: Callable[[Origin], bytes], separate: bool = True
+) -> None:
     printer = lines.Printer(
-        _coloured(prefix) if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else prefix, separate
+        _coloured(prefix) if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else prefix,
+        separate,
     )
     for chunk in chunks:
         write(printer.render(chunk))
@@ -57,7 +63,12 @@ def write_log(chunks: Iterable[Chunk], prefix: Callable[[Origin], bytes], separa
 def write_json_lines(log: Iterable[LogLine]) -> None:
     for line in log:
         timestamp = line.timestamp and line.timestamp.isoformat().replace("+00:00", "Z")
-        entry = {"pod": line.pod, "container": line.container, "timestamp": timestamp, "text": line.text}
+        entry = {
+            "pod": line.pod,
+            "container": line.container,
+            "timestamp": timestamp,
+            "text": line.text,
+        }
         write(json.dumps({**entry, "partial": not line.raw.endswith(b"\n")}).encode() + b"\n")
 
 
@@ -65,7 +76,9 @@ def _coloured(prefix: Callable[[Origin], bytes]) -> Callable[[Origin], bytes]:
     colours: dict[str | None, int] = {}
 
     def coloured(origin: Origin) -> bytes:
-        colour = colours.setdefault(origin.node or origin.pod, _COLOURS[len(colours) % len(_COLOURS)])
+        colour = colours.setdefault(
+            origin.node or origin.pod, _COLOURS[len(colours) % len(_COLOURS)]
+        )
         plain = prefix(origin)
         return plain and b"\x1b[%dm%b\x1b[0m " % (colour, plain.rstrip())
 

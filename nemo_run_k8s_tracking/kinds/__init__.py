@@ -1,1 +1,4 @@
-"""One package for each kind of job. `protocols.py` says what a kind provides, and `registry.py` lists them."""
+"""One package for each kind of job.
+
+`protocols.py` says what a kind provides, and `registry.py` lists them.
+"""

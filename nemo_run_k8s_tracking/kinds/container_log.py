@@ -29,4 +29,6 @@ class ContainerLogs:
             tail_bytes=self.request.tail_bytes,
             every_run=True,
         )
-        Session(self.api, self.pods, options, emit, node_of=self.node_of, over=self.request.over).run()
+        Session(
+            self.api, self.pods, options, emit, node_of=self.node_of, over=self.request.over
+        ).run()

@@ -1,7 +1,8 @@
 """What a kind of job provides, and what its sources can do.
 
-A source is an object with no state. It takes a frozen query and returns an answer, within a deadline. It has the
-methods of whichever protocols below it can serve, and `tracking/` asks it for nothing else.
+A source is an object with no state. It takes a frozen query and returns an answer, within a
+deadline. It has the methods of whichever protocols below it can serve, and `tracking/` asks it for
+nothing else.
 """
 
 from __future__ import annotations
@@ -85,7 +86,10 @@ class Permission:
 
 
 class Kind:
-    """The defaults suit a resource that users call `KIND/NAME`. A new kind sets `name` and `sources`."""
+    """The defaults suit a resource that users call `KIND/NAME`.
+
+    A new kind sets `name` and `sources`.
+    """
 
     name: str
     sources: Sequence[Source]  # The one with the best log first.
@@ -108,7 +112,7 @@ class Kind:
         return Identity(kind=self.name, cluster=valid_name(name, "name")) if name else None
 
     def name_in(self, target: str) -> str | None:
-        """Return the NAME of `KIND/NAME`, also as kubectl writes it: `trainjobs.trainer.kubeflow.org/NAME`."""
+        """Return the NAME of `KIND/NAME`, or of kubectl's `KINDs.GROUP/NAME`."""
         kind, _, name = target.partition("/")
         is_ours = kind.lower().partition(".")[0] in (self.name, f"{self.name}s")
         return name if is_ours and name else None
@@ -122,11 +126,17 @@ class Kind:
         return identity
 
     def is_on_kubernetes(self, identity: Identity) -> bool:
-        """Whether its first source has the last word on its state. If not, the sources are asked in reverse."""
+        """Whether its first source has the last word on its state.
+
+        If not, the sources are asked in reverse.
+        """
         return True
 
     def is_in_use(self, query: Query) -> bool:
-        """Whether something has that name now. It is a quick look, for a target with several readings."""
+        """Whether something has that name now.
+
+        It is a quick look, for a target with several readings.
+        """
         return False
 
     def target(self, cluster: str, job_id: int | None) -> str:
@@ -135,7 +145,9 @@ class Kind:
 
     def exact_target(self, identity: Identity) -> str:
         target = self.target(identity.cluster, identity.job_id)
-        return f"{target} --job {identity.job_id}" if self.has_job_ids and identity.job_id else target
+        return (
+            f"{target} --job {identity.job_id}" if self.has_job_ids and identity.job_id else target
+        )
 
     def title(self, cluster: str, job_id: int | None) -> str:
         """Return what to call the job in a sentence."""

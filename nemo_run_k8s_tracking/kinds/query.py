@@ -18,8 +18,8 @@ from ..streams import retry
 class Access:
     """The user's `-n`, `--context` and `--kubeconfig`, and the connections that they lead to.
 
-    Each is made when it is first needed and then kept, so that a job stays with its cluster whatever becomes of
-    the environment.
+    Each is made when it is first needed and then kept, so that a job stays with its cluster
+    whatever becomes of the environment.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Access:
 
     @property
     def names_a_place(self) -> bool:
-        """Whether the user has said where in Kubernetes to look, which SkyPilot's server cannot heed."""
+        """Whether the user has said where to look, which SkyPilot's server cannot heed."""
         return bool(self.namespace or self.context)
 
     def api(self, preferred_context: str | None = None) -> Api:
@@ -94,7 +94,10 @@ class Query:
         )
 
     def absent(self, message: str) -> Absent:
-        """Return the answer for a job that is not there. It is gone only if this is the very place where it ran."""
+        """Return the answer for a job that is not there.
+
+        It is gone only if this is the very place where it ran.
+        """
         known = self.identity
         same_cluster = known.server in (None, self.api.context.server)
         same_namespace = known.namespace in (None, self.namespace)
@@ -102,14 +105,15 @@ class Query:
             place = f"namespace {known.namespace!r} of context {known.context!r} ({known.server})"
             return Absent(f"{message}; it ran in {place}, so check -n and --context")
         if known.server or known.uid:
-            # What any other source knows of the job went with the pod or the resource that it was tied to.
+            # What any other source knows of the job went with the pod or the resource that it was
+            # tied to.
             return Absent(message, Absence.GONE, final=bool(known.uid))
         return Absent(message)
 
 
 @dataclass(frozen=True)
 class ListQuery:
-    """`only` is set when a source is asked to fill in for another, and names the jobs that that one could not read."""
+    """`only` is set when a source fills in for another, and names what that could not read."""
 
     access: Access
     all_namespaces: bool = False
@@ -127,7 +131,9 @@ class ListQuery:
 
 @dataclass(frozen=True, kw_only=True)
 class LogRequest:
-    """A follower reads until `over` is set, then drains. `tail` and `tail_bytes` count for each node.
+    """A follower reads until `over` is set, then drains.
+
+    `tail` and `tail_bytes` count for each node.
 
     A source may give more than `tail_bytes`. One that has no byte offsets ignores `resume`.
     """
@@ -138,7 +144,8 @@ class LogRequest:
     tail_bytes: int | None = None
     node: int | None = None
     resume: Sequence[Bookmark] = ()
-    count_resumed_lines: Callable[[int], int] = lambda rank: 0  # It reads them all, so it is called only if needed.
+    # It reads them all, so it is called only if needed.
+    count_resumed_lines: Callable[[int], int] = lambda rank: 0
     quiet: bool = False  # Set when no person is reading.
 
     @property

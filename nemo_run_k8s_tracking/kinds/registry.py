@@ -15,4 +15,6 @@ def get(name: str) -> Kind:
     for kind in KINDS:
         if kind.name == name:
             return kind
-    raise UsageError(f"this release does not know jobs of the kind {name!r}; upgrade nemo-run-k8s-tracking")
+    raise UsageError(
+        f"this release does not know jobs of the kind {name!r}; upgrade nemo-run-k8s-tracking"
+    )

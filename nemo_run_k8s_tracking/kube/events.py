@@ -1,4 +1,4 @@
-"""Asking events why a pod waits, where its status gives no cause, as with a volume that will not mount."""
+"""Asking events why a pod waits, where its status gives no cause, as for a failed mount."""
 
 from __future__ import annotations
 
@@ -22,15 +22,21 @@ def explain_wait(api: Api, pod: Json, finding: Finding) -> Finding:
         return finding
     with contextlib.suppress(CannotAskError):
         selector = f"involvedObject.uid={pods.uid(pod)},type=Warning"
-        events = api.items(path("events", pod["metadata"]["namespace"]), fieldSelector=selector, budget=retry.ONCE)
+        events = api.items(
+            path("events", pod["metadata"]["namespace"]), fieldSelector=selector, budget=retry.ONCE
+        )
         if causes := [each for each in events if each.get("reason") != "FailedScheduling"]:
-            last = max(causes, key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or "")
+            last = max(
+                causes, key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or ""
+            )
             what = f"Pod {pods.name(pod)} cannot start"
             return pods.advised(finding.state, last["reason"], what, last.get("message"))
     return finding
 
 
-def explained(api: Api, status: JobStatus, members: Sequence[Json], container_of: Callable[[Json], str]) -> JobStatus:
+def explained(
+    api: Api, status: JobStatus, members: Sequence[Json], container_of: Callable[[Json], str]
+) -> JobStatus:
     """Add the cause to a status that is one of those pods' wait."""
     for pod in members:
         if (wait := pods.wait(pod, container_of(pod))) and wait.message == status.message:

@@ -1,8 +1,9 @@
 """Waking waits when something changes, with one watch for each collection however many wait.
 
-The watch carries metadata only, since one SkyPilot pod is 64 KB, and keeps no cache. It only tells a subscriber
-that its object has changed, and the subscriber reads that itself. So a missed event costs time and never a wrong
-answer: subscribers also read again at intervals, which are short while there is no watch to be had.
+The watch carries metadata only, since one SkyPilot pod is 64 KB, and keeps no cache. It only tells
+a subscriber that its object has changed, and the subscriber reads that itself. So a missed event
+costs time and never a wrong answer: subscribers also read again at intervals, which are short while
+there is no watch to be had.
 """
 
 from __future__ import annotations
@@ -22,8 +23,12 @@ from .api import Api
 _RESYNC_SECONDS = 30.0
 _POLL_SECONDS = 5.0
 _WATCH_SECONDS = 240  # Some load balancers drop a connection that is idle for five minutes.
-_LIST_OF_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-_EVENTS_OF_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+_LIST_OF_METADATA = (
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+)
+_EVENTS_OF_METADATA = (
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+)
 
 _lock = threading.Lock()
 _watches: dict[tuple[Api, str], _Watch] = {}
@@ -60,9 +65,12 @@ class Subscription:
 
 @contextlib.contextmanager
 def subscribe(
-    api: Api, collections: Sequence[str], concerns: Callable[[Json], bool], min_interval: Callable[[], float]
+    api: Api,
+    collections: Sequence[str],
+    concerns: Callable[[Json], bool],
+    min_interval: Callable[[], float],
 ) -> Iterator[Subscription]:
-    """Hear of changes from now on, to the objects in those collections whose metadata `concerns` accepts."""
+    """Hear of changes to the objects in those collections whose metadata `concerns` accepts."""
     subscription = Subscription(concerns, min_interval)
     with _lock:
         for collection in collections:
@@ -107,18 +115,25 @@ class _Watch:
                     retry.call(self._read_events, retry.ONCE)
                 except TransientError:
                     self.is_live = False
-                except (TrackingError, ValueError, KeyError):  # The account may not watch, or that was no watch.
+                except (
+                    TrackingError,
+                    ValueError,
+                    KeyError,
+                ):  # The account may not watch, or that was no watch.
                     self.is_live = False
                     pause = _WATCH_SECONDS
                 scope.sleep(max(0, began + pause - time.monotonic()))
 
     def _read_events(self) -> None:
-        # An interrupted watch starts afresh: its version may be too old by now, and a wake-up is cheap.
+        # An interrupted watch starts afresh: its version may be too old by now, and a wake-up is
+        # cheap.
         version = self._version
         self._version = None
         starts_afresh = version is None
         if starts_afresh:
-            listing = self._api.call("GET", f"{self.collection}?limit=1", accept=_LIST_OF_METADATA, budget=retry.ONCE)
+            listing = self._api.call(
+                "GET", f"{self.collection}?limit=1", accept=_LIST_OF_METADATA, budget=retry.ONCE
+            )
             version = listing["metadata"]["resourceVersion"]
         query = {
             "watch": "true",
@@ -126,7 +141,9 @@ class _Watch:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": _WATCH_SECONDS,
         }
-        response = self._api.open("GET", f"{self.collection}?{urlencode(query)}", {"Accept": _EVENTS_OF_METADATA})
+        response = self._api.open(
+            "GET", f"{self.collection}?{urlencode(query)}", {"Accept": _EVENTS_OF_METADATA}
+        )
         with contextlib.closing(response):
             self.is_live = True
             if starts_afresh:

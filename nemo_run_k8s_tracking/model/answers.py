@@ -127,7 +127,10 @@ def miss_from(error: TrackingError) -> Miss:
 
 
 def error_from(miss: Miss, what: str = "") -> TrackingError:
-    """Turn an answer into the error that the public functions raise. `what` says what has failed."""
+    """Turn an answer into the error that the public functions raise.
+
+    `what` says what has failed.
+    """
     if isinstance(miss, Refused):
         if miss.candidates:
             return AmbiguousTargetError(miss.message, miss.candidates)

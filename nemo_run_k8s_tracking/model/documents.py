@@ -15,12 +15,15 @@ _type_hints: Callable[[type], Json] = functools.cache(typing.get_type_hints)
 
 
 def known_fields(cls: type, data: Json) -> dict[str, Any]:
-    """Return the entries of `data` that are fields of the dataclass, so that newer data stays readable."""
+    """Return the entries that are fields of the dataclass, so that newer data stays readable."""
     return {field.name: data[field.name] for field in fields(cls) if field.name in data}
 
 
 def checked(cls: type[T], data: Json) -> T:
-    """Return a dataclass of plain fields. Raises TypeError if one is missing, or has another type."""
+    """Return a dataclass of plain fields.
+
+    Raises TypeError if one is missing, or has another type.
+    """
     values = known_fields(cls, data)
     for name, value in values.items():
         expected = _type_hints(cls)[name]

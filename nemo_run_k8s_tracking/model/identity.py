@@ -1,4 +1,7 @@
-"""What tells one job from every other. The rules that compare two are in `identity.py`, a layer up."""
+"""What tells one job from every other.
+
+The rules that compare two are in `identity.py`, a layer up.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,18 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """Fields fill in as the job is found, and then never change. The record stores it as the job's pin."""
+    """Fields fill in as the job is found, and then never change.
+
+    The record stores it as the job's pin.
+    """
 
     kind: str
     cluster: str
     job_id: int | None = None
     submitted_at: float | None = None
 
-    # What NeMo Run knows. The task and the two times stand in for `submitted_at` until that is seen.
+    # What NeMo Run knows. The task and the two times stand in for `submitted_at` until that is
+    # seen.
     app_id: str | None = None
     experiment: str | None = None
     folder: str | None = None  # The experiment's, since two titles can share an id.
@@ -22,7 +29,8 @@ class Identity:
     launched_after: float | None = None
     launched_before: float | None = None
     endpoint: str | None = None
-    launch_context: str | None = None  # The context that it was sent to, by the launcher's name for it.
+    # The context that it was sent to, by the launcher's name for it.
+    launch_context: str | None = None
 
     # Where it was found.
     server: str | None = None  # The Kubernetes API's address.

@@ -49,7 +49,9 @@ class Origin:
     @property
     def loss(self) -> Gap:
         """The gap before a stream that is `after_loss`."""
-        message = f"the log file in pod {self.pod} was rotated or truncated; what it held unread is lost"
+        message = (
+            f"the log file in pod {self.pod} was rotated or truncated; what it held unread is lost"
+        )
         return Gap(message, self.pod, self.container)
 
 
@@ -57,7 +59,8 @@ class Origin:
 class Chunk:
     """Whole lines of one stream; only the last may be unfinished.
 
-    `offset` is its place in the file, where there is one. `stamps` has the kubelet's time for each line.
+    `offset` is its place in the file, where there is one. `stamps` has the kubelet's time for each
+    line.
     """
 
     origin: Origin
@@ -71,7 +74,10 @@ Emit = Callable[[Chunk | Gap], None]
 
 @dataclass(frozen=True)
 class Bookmark:
-    """How far a node's file has been read. `last_bytes` show whether the file still is the one that was read."""
+    """How far a node's file has been read.
+
+    `last_bytes` show whether the file still is the one that was read.
+    """
 
     origin: Origin
     offset: int

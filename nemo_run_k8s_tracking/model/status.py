@@ -56,7 +56,10 @@ class PodStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class JobStatus:
-    """One reading of a job. `confirmed` is false where the state is inferred. Times are Unix seconds."""
+    """One reading of a job.
+
+    `confirmed` is false where the state is inferred. Times are Unix seconds.
+    """
 
     state: State
     confirmed: bool = False
@@ -85,12 +88,20 @@ class JobStatus:
 
     @property
     def app_state(self) -> str:
-        """The name of torchx's AppState for it. Like stock NeMo Run, it counts setup and recovery as running."""
+        """The name of torchx's AppState for it.
+
+        Like stock NeMo Run, it counts setup and recovery as running.
+        """
         if self.state is State.STARTING:
-            return "RUNNING" if self.reason in ("SettingUp", "Recovering", "Restarting") else "PENDING"
+            return (
+                "RUNNING" if self.reason in ("SettingUp", "Recovering", "Restarting") else "PENDING"
+            )
         return self.state.name
 
     def to_json(self) -> dict[str, Any]:
         """Return the object that `nemo-k8s status -o json` prints."""
-        pods = [{**asdict(pod), "containers": [asdict(each) for each in pod.containers]} for pod in self.pods]
+        pods = [
+            {**asdict(pod), "containers": [asdict(each) for each in pod.containers]}
+            for pod in self.pods
+        ]
         return {**vars(self), "state": self.state.value, "pods": pods, "notes": list(self.notes)}

@@ -11,7 +11,9 @@ import durationpy
 from .errors import UsageError
 
 NANOSECONDS = 10**9
-_RFC3339 = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.(\d+))?(Z|[+-]\d\d:\d\d)", re.IGNORECASE)
+_RFC3339 = re.compile(
+    r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.(\d+))?(Z|[+-]\d\d:\d\d)", re.IGNORECASE
+)
 _LONGEST_YEARS = 100
 _LONGEST = timedelta(days=365 * _LONGEST_YEARS).total_seconds()
 _LONGEST_ECHO = 40
@@ -45,7 +47,11 @@ def rfc3339(seconds: float) -> str:
 def parse_time(value: str | datetime, option: str) -> int:
     """Return a user's time as Unix nanoseconds. A naive datetime is local time."""
     try:
-        text = value.astimezone(timezone.utc).isoformat() if isinstance(value, datetime) else value.strip()
+        text = (
+            value.astimezone(timezone.utc).isoformat()
+            if isinstance(value, datetime)
+            else value.strip()
+        )
         nanos = nanoseconds(text)
         as_datetime(nanos)  # Its zone may take it out of the years 1 to 9999.
     except (ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""The jobs that this process has been asked about, as NeMo Run may see them: with no exception, and no hasty end."""
+"""The jobs that this process tracks, as NeMo Run may see them: with no error and no hasty end."""
 
 from __future__ import annotations
 
@@ -44,12 +44,16 @@ class App:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether nothing has answered, and an endpoint has been set since, as the warning advised."""
-        return not (self.tracker.last or self._had_endpoint or self._printers) and bool(endpoint.configured())
+        """Whether nothing has answered, and an endpoint has been set since."""
+        return not (self.tracker.last or self._had_endpoint or self._printers) and bool(
+            endpoint.configured()
+        )
 
     @property
     def is_on_a_local_server(self) -> bool:
-        return self.tracker.inquiry.kind.scheduler == local.SCHEDULER and local.knows_cluster(self.identity)
+        return self.tracker.inquiry.kind.scheduler == local.SCHEDULER and local.knows_cluster(
+            self.identity
+        )
 
     @property
     def needs_stock(self) -> bool:
@@ -73,7 +77,10 @@ class App:
         return status
 
     def wait(self) -> None:
-        """Return when the job has ended or is gone, and its log is printed. NeMo Run then starts the next task."""
+        """Return when the job has ended or is gone, and its log is printed.
+
+        NeMo Run then starts the next task.
+        """
         end = self.tracker.stored_end()
         if not end and self.is_on_a_local_server and (status := self.status()).finished:
             end = status
@@ -97,7 +104,11 @@ class App:
     ) -> Iterator[bytes]:
         pattern = None if regex is None else lines.compile_pattern(regex, "regex")
         printer = lines.Printer(prefix)
-        channel = Channel(lambda emit: logs.read(self.tracker, LogRequest(follow=follow), emit, persistent=persistent))
+        channel = Channel(
+            lambda emit: logs.read(
+                self.tracker, LogRequest(follow=follow), emit, persistent=persistent
+            )
+        )
         for chunk in lines.matching(channel, pattern) if pattern else channel:
             yield printer.render(chunk)
 
@@ -108,8 +119,13 @@ class App:
             for app in printing:
                 app._shares_stdout = True
         try:
-            with reporting(f"cannot show the log of {self.tracker}"), contextlib.suppress(BrokenPipeError):
-                for data in self.text(regex, follow=True, persistent=persistent, prefix=self._prefix):
+            with (
+                reporting(f"cannot show the log of {self.tracker}"),
+                contextlib.suppress(BrokenPipeError),
+            ):
+                for data in self.text(
+                    regex, follow=True, persistent=persistent, prefix=self._prefix
+                ):
                     stdout.write(data)
                     self._printed_at = time.monotonic()
         finally:
@@ -128,7 +144,7 @@ class App:
         self._remembered_until = time.monotonic() + _MEMORY_SECONDS
 
     def _prefix(self, origin: Origin) -> bytes:
-        """Tasks that run side by side share one stdout, so their lines name the task as well as the node."""
+        """Tasks that run side by side share one stdout, so their lines name the task too."""
         names = [self.identity.task if self._shares_stdout else None, origin.node]
         return lines.node_prefix(replace(origin, node="/".join(filter(None, names))))
 
@@ -149,7 +165,11 @@ def get(handle: str, experiment: Experiment | None = None) -> App:
     _, app_id = app_ids.split(handle)
     with _lock:
         known = _apps.get(app_id)
-        if not known or known.is_outdated or (experiment and known.identity.experiment != experiment.id):
+        if (
+            not known
+            or known.is_outdated
+            or (experiment and known.identity.experiment != experiment.id)
+        ):
             _apps[app_id] = App(launched.of_handle(handle, Access(), experiment))
         return _apps[app_id]
 

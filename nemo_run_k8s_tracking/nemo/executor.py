@@ -55,7 +55,7 @@ def _needs_stock(app: apps.App) -> bool:
 
 
 def status(stock: Stock, cls: Any, app_id: str) -> Any:
-    """Return what stock NeMo Run does: SkyPilot's record of the job, after the cluster's status if it has one."""
+    """Return SkyPilot's record of the job as stock does: after its cluster's status, if any."""
     details = None
     with apps.reporting(f"cannot read the state of {app_id}"):
         if not launching.get():
@@ -124,7 +124,8 @@ def cleanup(stock: Stock, self: Any, handle: str) -> None:
     with apps.reporting(f"cannot save the log of {handle}"):
         app = apps.get(handle)
         if app.is_on_a_local_server:
-            call_stock(stock, self, handle)  # It downloads the log to ~/sky_logs, where its users look for it.
+            # It downloads the log to ~/sky_logs, where its users look for it.
+            call_stock(stock, self, handle)
         job_logs.save(app.tracker, follow=False)
 
 
@@ -136,7 +137,9 @@ def launch(stock: Stock, self: Any, task: Any, *arguments: Any, **keywords: Any)
     return job_id, handle
 
 
-def launch_managed(stock: Stock, self: Any, task: Any, *arguments: Any, **keywords: Any) -> tuple[Any, Any]:
+def launch_managed(
+    stock: Stock, self: Any, task: Any, *arguments: Any, **keywords: Any
+) -> tuple[Any, Any]:
     """SkyPilot returns a list of ids, on which NeMo Run crashes while the job runs on."""
     job_id, handle = stock(self, task, *arguments, **keywords)
     return job_id[0] if isinstance(job_id, list) and job_id else job_id, handle

@@ -1,4 +1,7 @@
-"""Wraps NeMo Run when, and only when, it is imported. The `.pth` file runs this at every Python start."""
+"""Wraps NeMo Run when, and only when, it is imported.
+
+The `.pth` file runs this at every Python start.
+"""
 
 import os
 import sys
@@ -16,7 +19,10 @@ def register() -> None:
 
 
 def install() -> bool:
-    """Import NeMo Run and turn tracking on, whatever NEMO_K8S_TRACKING says. Returns whether it is on."""
+    """Import NeMo Run and turn tracking on, whatever NEMO_K8S_TRACKING says.
+
+    Returns whether it is on.
+    """
     import nemo_run  # noqa: F401
 
     from . import patches
@@ -29,7 +35,9 @@ def is_disabled() -> bool:
 
 
 class _Finder:
-    def find_spec(self, name: str, path: "Any" = None, target: "ModuleType | None" = None) -> "ModuleSpec | None":
+    def find_spec(
+        self, name: str, path: "Any" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if name != "nemo_run" or is_disabled():
             return None
         # Only the finders after this one: an earlier hook of the same kind has already asked us.
@@ -55,4 +63,6 @@ class _Loader:
         try:
             install()
         except Exception as error:
-            print(f"nemo-k8s: tracking is off, and NeMo Run is as it was: {error!r}", file=sys.stderr)
+            print(
+                f"nemo-k8s: tracking is off, and NeMo Run is as it was: {error!r}", file=sys.stderr
+            )

@@ -62,7 +62,7 @@ def pin(handle: str, experiment: Experiment, executor: Json, launch: Launch) -> 
 
 
 def note_failure(experiment_folder: Path, task: str, error: BaseException) -> None:
-    """NeMo Run leaves no trace of it, so the task would look as if it were still being submitted."""
+    """NeMo Run leaves no trace of it, so the task would seem to be still on its way."""
     first_line = without_colours(str(error)).strip().partition("\n")[0]
     words = endpoint.without_credentials(f"{type(error).__name__}: {first_line}")[:_LONGEST_ERROR]
     with best_effort():

@@ -1,4 +1,4 @@
-"""The database of a local API server, which stock NeMo Run reads rightly even while that server is stopped."""
+"""A local API server's database, which stock NeMo Run reads even while that server is stopped."""
 
 from __future__ import annotations
 
@@ -27,7 +27,12 @@ def holds_another_launch(job: Identity) -> bool:
         from sky import core
 
         table = [
-            SeenJob(job_id=row["job_id"], name=row["job_name"], submitted_at=row["submitted_at"], slack=POD_TABLE_SLACK)
+            SeenJob(
+                job_id=row["job_id"],
+                name=row["job_name"],
+                submitted_at=row["submitted_at"],
+                slack=POD_TABLE_SLACK,
+            )
             for row in core.queue(job.cluster, all_users=True)
         ]
         return all(match(job, seen) is Match.OTHER for seen in table)

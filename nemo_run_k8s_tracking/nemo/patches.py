@@ -16,7 +16,7 @@ Wrapper = Callable[..., Any]
 
 
 class Patch(NamedTuple):
-    """`wrapper` takes the stock function, then that function's own arguments, of which it needs `parameters`."""
+    """`wrapper` takes the stock function, then its arguments, of which it needs `parameters`."""
 
     module: str
     path: str
@@ -36,7 +36,10 @@ def _for_scheduler(module: str, name: str) -> list[Patch]:
         Patch(schedulers, f"{name}Scheduler.describe", ("self", "app_id"), scheduler.describe),
         Patch(schedulers, f"{name}Scheduler.list", ("self",), scheduler.list_apps),
         Patch(
-            schedulers, f"{name}Scheduler.log_iter", ("self", "app_id", "role_name", "k", "regex"), scheduler.log_iter
+            schedulers,
+            f"{name}Scheduler.log_iter",
+            ("self", "app_id", "role_name", "k", "regex"),
+            scheduler.log_iter,
         ),
     ]
 
@@ -47,7 +50,12 @@ _GET_LOGS = ("file", "identifier", "regex", "should_tail")
 PATCHES = [
     *_for_scheduler("skypilot", "Skypilot"),
     *_for_scheduler("skypilot_jobs", "SkypilotJobs"),
-    Patch("nemo_run.core.execution.skypilot", "SkypilotExecutor.launch", ("self", "task"), executor.launch),
+    Patch(
+        "nemo_run.core.execution.skypilot",
+        "SkypilotExecutor.launch",
+        ("self", "task"),
+        executor.launch,
+    ),
     Patch(_MANAGED, "SkypilotJobsExecutor.launch", ("self", "task"), executor.launch_managed),
     Patch(_MANAGED, "SkypilotJobsExecutor.parse_app", ("cls", "app_id"), executor.parse_managed),
     Patch(_RUNNER, "Runner.wait", ("self", "app_handle"), runner.wait),
@@ -68,7 +76,10 @@ def apply() -> bool:
     try:
         replacements = [_prepare(patch) for patch in PATCHES]
     except (ImportError, AttributeError, TypeError) as error:
-        notices.say(f"tracking is off, since this NeMo Run has changed ({error}); upgrade nemo-run-k8s-tracking")
+        notices.say(
+            f"tracking is off, since this NeMo Run has changed ({error}); "
+            "upgrade nemo-run-k8s-tracking"
+        )
         return False
     for owner, name, replacement in replacements:
         setattr(owner, name, replacement)

@@ -1,4 +1,7 @@
-"""Wrappers for the parts of NeMo Run above the schedulers. They leave other executors' jobs to the stock code."""
+"""Wrappers for the parts of NeMo Run above the schedulers.
+
+They leave other executors' jobs to the stock code.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,8 @@ _SCHEDULERS = ("skypilot", MANAGED_SCHEDULER)
 
 def _tracked(handle: str, experiment: Experiment | None = None) -> apps.App | None:
     if app_ids.split(handle)[0] in _SCHEDULERS:
-        with apps.reporting(f"cannot track {handle}"), contextlib.suppress(UsageError):  # such as a direct run's
+        # Such as a direct run's.
+        with apps.reporting(f"cannot track {handle}"), contextlib.suppress(UsageError):
             return apps.get(handle, experiment)
     return None
 
@@ -49,7 +53,7 @@ def launch_job(stock: Stock, self: Any, *arguments: Any, **keywords: Any) -> Any
 
 
 def wait(stock: Stock, self: Any, app_handle: str, *arguments: Any, **keywords: Any) -> Any:
-    """The stock wait would never end for a job that is gone, and gives its log only ten more seconds."""
+    """The stock wait never ends for a job that is gone, and gives its log only ten seconds."""
     if not (app := _ours(app_handle)):
         return stock(self, app_handle, *arguments, **keywords)
     app.wait()
@@ -66,7 +70,7 @@ def cancel(stock: Stock, self: Any, app_handle: str) -> None:
 
 
 def cancel_job(stock: Stock, self: Any, *arguments: Any, **keywords: Any) -> None:
-    """The stock cancel passes in silence over a task with no handle, which may be about to start."""
+    """The stock cancel is silent on a task with no handle, which may be about to start."""
     if _is_skypilot(self) and not self.handle:
         why = "it is not submitted yet. Stop the script that launches it, if it runs"
         with apps.reporting(f"cannot read the launch of {self.id}"):
@@ -85,7 +89,10 @@ def get_logs(
     *arguments: Any,
     **keywords: Any,
 ) -> None:
-    """The stock function drops `regex`. Like SkyPilot's own, the log goes to stdout and is followed to the end."""
+    """The stock function drops `regex`.
+
+    Like SkyPilot's own, the log goes to stdout and is followed to the end.
+    """
     if app := _ours(identifier):
         app.print_log(regex, persistent=should_tail)
     else:
@@ -93,7 +100,7 @@ def get_logs(
 
 
 def load_jobs(stock: Stock, self: Any) -> Any:
-    """Give a task that another process has launched its handle, which NeMo Run saves only after the last launch."""
+    """Give launched tasks their handles, which NeMo Run saves only after the last launch."""
     jobs = stock(self)
     ours = [job for job in jobs if _is_skypilot(job)]
     with apps.reporting("cannot read the experiment's launches"):

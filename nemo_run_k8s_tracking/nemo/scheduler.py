@@ -36,14 +36,18 @@ class _StockList:
 
     def store(self, app_id: str, status: JobStatus) -> None:
         place = {} if self._managed else {"log_dir": executor.log_path(status)}
-        self._module._save_job_dir(app_id, job_status=executor.sky_state(status, self._managed), **place)
+        self._module._save_job_dir(
+            app_id, job_status=executor.sky_state(status, self._managed), **place
+        )
 
     def reconcile(self, app_id: str, status: JobStatus) -> JobStatus:
-        """Keep the list current, and take from it an end that NeMo Run saw before we were installed."""
+        """Keep the list current, and take from it an end from before we were installed."""
         stored = self._module._get_job_dirs().get(app_id, {}).get("job_status", "")
         if status.confirmed and stored != executor.sky_state(status, self._managed):
             self.store(app_id, status)
-        if status.state is not State.UNKNOWN or not stored.startswith(("SUCCEEDED", "FAILED", "CANCELLED")):
+        if status.state is not State.UNKNOWN or not stored.startswith(
+            ("SUCCEEDED", "FAILED", "CANCELLED")
+        ):
             return status
         state = State(stored.partition("_")[0])
         message = f"NeMo Run saw the job end as {stored}."
@@ -65,7 +69,7 @@ def schedule(stock: Stock, self: Any, dryrun_info: Any) -> str:
 
 
 def describe(stock: Stock, self: Any, app_id: str) -> Any:
-    """Return None only for what is no app id: ten Nones end NeMo Run's wait, whatever the job is doing."""
+    """Return None only for what is no app id: ten Nones end NeMo Run's wait, whatever the job."""
     with apps.reporting(f"cannot describe {app_id}"):
         app = apps.get(_handle(self, app_id))
         status = app.status()
@@ -74,8 +78,12 @@ def describe(stock: Stock, self: Any, app_id: str) -> Any:
         with contextlib.suppress(Exception):
             status = _StockList(stock, self).reconcile(app_id, status)
         if status.finished and not status.confirmed:
-            app.tracker.inquiry.once.say(f"{app.tracker} is {status.state}, unconfirmed. {status.message}")
-        return _response(app_id, app.identity.task or "", status, managed=self.backend == MANAGED_SCHEDULER)
+            app.tracker.inquiry.once.say(
+                f"{app.tracker} is {status.state}, unconfirmed. {status.message}"
+            )
+        return _response(
+            app_id, app.identity.task or "", status, managed=self.backend == MANAGED_SCHEDULER
+        )
     return None
 
 
@@ -85,20 +93,32 @@ def _response(app_id: str, role: str, status: JobStatus, managed: bool) -> Any:
 
     state = AppState[status.app_state]
     error = NONE
-    if status.state is State.FAILED:  # in the shape of torchelastic's reply file, which torchx prints
+    # In the shape of torchelastic's reply file, which torchx prints.
+    if status.state is State.FAILED:
         extra = {
             "timestamp": int(status.ended_at or time.time()),
             "reason": status.reason,
             "confirmed": status.confirmed,
         }
-        error = json.dumps({"message": {"message": status.message, "errorCode": status.exit_code, "extraInfo": extra}})
+        error = json.dumps(
+            {
+                "message": {
+                    "message": status.message,
+                    "errorCode": status.exit_code,
+                    "extraInfo": extra,
+                }
+            }
+        )
     # One replica however many nodes: NeMo Run prints the whole log once for each replica.
-    replica = ReplicaStatus(id=0, role=role, state=state, hostname=status.cluster, structured_error_msg=error)
+    replica = ReplicaStatus(
+        id=0, role=role, state=state, hostname=status.cluster, structured_error_msg=error
+    )
     return DescribeAppResponse(
         app_id=app_id,
         state=state,
         num_restarts=status.restarts,
-        msg=status.message + ("" if status.confirmed or status.state is State.UNKNOWN else " (unconfirmed)"),
+        msg=status.message
+        + ("" if status.confirmed or status.state is State.UNKNOWN else " (unconfirmed)"),
         structured_error_msg=error,
         ui_url=executor.log_path(status) if status.name and not managed else None,
         roles=[Role(name=role, image="", num_replicas=1)],
@@ -107,14 +127,18 @@ def _response(app_id: str, role: str, status: JobStatus, managed: bool) -> Any:
 
 
 def list_apps(stock: Stock, self: Any, *_: Any, **__: Any) -> list[Any]:
-    """Return the apps launched from this machine: those we have pinned, and those in NeMo Run's own list."""
+    """Return the apps launched from this machine: ours, and those in NeMo Run's own list."""
     from torchx.schedulers.api import ListAppResponse
 
     kinds = [kind.name for kind in registry.KINDS if kind.scheduler == self.backend]
     pins = [entry.identity for entry in stored_jobs.everything()]
     known = [pin.app_id for pin in pins if pin.app_id and pin.kind in kinds]
     with contextlib.suppress(Exception):
-        known += [each for each in _StockList(stock, self).app_ids() if app_ids.readings(_handle(self, each))]
+        known += [
+            each
+            for each in _StockList(stock, self).app_ids()
+            if app_ids.readings(_handle(self, each))
+        ]
     described = scope.parallel_map(self.describe, list(dict.fromkeys(known)))
     return [ListAppResponse(app_id=each.app_id, state=each.state) for each in described if each]
 
@@ -131,10 +155,21 @@ def log_iter(
     should_tail: bool = False,
     streams: Any = None,
 ) -> Iterator[str]:
-    """The one replica's log is all nodes' lines. The files hold no times, so `since` and `until` are ignored."""
+    """The one replica's log is all nodes' lines.
+
+    The files hold no times, so `since` and `until` are ignored.
+    """
     app = apps.get(_handle(self, app_id))
     if streams not in (None, "combined"):
-        raise ValueError("SkyPilot keeps stdout and stderr in one file; only the combined stream can be read")
+        raise ValueError(
+            "SkyPilot keeps stdout and stderr in one file; only the combined stream can be read"
+        )
     if (role_name, k) != (app.identity.task, 0):
-        raise ValueError(f"{app_id} has one replica, {app.identity.task}/0, whose log holds every node's lines")
-    return (line.decode(errors="replace") for data in app.text(regex, should_tail) for line in lines.split(data))
+        raise ValueError(
+            f"{app_id} has one replica, {app.identity.task}/0, whose log holds every node's lines"
+        )
+    return (
+        line.decode(errors="replace")
+        for data in app.text(regex, should_tail)
+        for line in lines.split(data)
+    )

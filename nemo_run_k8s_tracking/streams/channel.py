@@ -109,7 +109,13 @@ def log_lines(channel: Channel, prefix: Callable[[Origin], bytes]) -> Iterator[L
             stamp = chunk.stamps[index] if chunk.stamps else None
             timestamp = times.as_datetime(times.nanoseconds(stamp.decode())) if stamp else None
             starts_line = index > 0 or origin not in unfinished
-            yield LogLine(label + raw if starts_line else raw, origin.pod, origin.container, origin.node, timestamp)
+            yield LogLine(
+                label + raw if starts_line else raw,
+                origin.pod,
+                origin.container,
+                origin.node,
+                timestamp,
+            )
         if chunk.data.endswith(b"\n"):
             unfinished.discard(origin)
         else:
@@ -119,10 +125,13 @@ def log_lines(channel: Channel, prefix: Callable[[Origin], bytes]) -> Iterator[L
 class LogStream(Iterator[LogLine]):
     """A log, line by line. Reading starts with the first `next`, which is also when errors surface.
 
-    It stops when it ends, is closed (from any thread), leaves a `with` block or is no longer referred to.
+    It stops when it ends, is closed (from any thread), leaves a `with` block or is no longer
+    referred to.
     """
 
-    def __init__(self, produce: Callable[[Emit], None], prefix: Callable[[Origin], bytes] = lines.no_prefix) -> None:
+    def __init__(
+        self, produce: Callable[[Emit], None], prefix: Callable[[Origin], bytes] = lines.no_prefix
+    ) -> None:
         self._channel = Channel(produce)
         self._prefix = prefix
         self._lines = log_lines(self._channel, prefix)
@@ -130,7 +139,10 @@ class LogStream(Iterator[LogLine]):
 
     @property
     def gaps(self) -> list[Gap]:
-        """The places so far where lines may be missing for good. Each is also reported on stderr."""
+        """The places so far where lines may be missing for good.
+
+        Each is also reported on stderr.
+        """
         return list(self._channel.gaps)
 
     def close(self) -> None:
@@ -148,5 +160,8 @@ class LogStream(Iterator[LogLine]):
 
 
 def chunks_of(stream: LogStream) -> tuple[Channel, Callable[[Origin], bytes]]:
-    """Return an unread stream's chunks and prefix, for printing in bulk. The caller keeps `stream` alive."""
+    """Return an unread stream's chunks and prefix, for printing in bulk.
+
+    The caller keeps `stream` alive.
+    """
     return stream._channel, stream._prefix

@@ -7,7 +7,10 @@ from .lines import Splitter
 
 
 class LineCutter:
-    """Takes chunks that are cut anywhere. A stream's unfinished line is given up when another stream speaks."""
+    """Takes chunks that are cut anywhere.
+
+    A stream's unfinished line is given up when another stream speaks.
+    """
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit

@@ -14,7 +14,9 @@ from ..model.errors import UsageError
 from .matcher import Matcher
 
 LONGEST_LINE = 1 << 20
-_UNFINISHED_CHARACTER = re.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z")
+_UNFINISHED_CHARACTER = re.compile(
+    rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
+)
 
 
 def split(data: bytes) -> list[bytes]:
@@ -34,7 +36,7 @@ class Splitter:
         return self._held
 
     def feed(self, data: bytes) -> bytes:
-        """Return the lines that are now whole, and the start of one that has grown too long to hold."""
+        """Return the lines that are now whole, and the start of one too long to hold."""
         cut = data.rfind(b"\n") + 1
         whole = b""
         if cut:
@@ -94,11 +96,15 @@ def compile_pattern(text: str, option: str) -> re.Pattern[str]:
         return re.compile(text)
     except re.error as error:
         why = textwrap.shorten(str(error), 80)
-        raise UsageError(f"{option} is not a regular expression ({why}); escape special characters with \\") from None
+        raise UsageError(
+            f"{option} is not a regular expression ({why}); escape special characters with \\"
+        ) from None
     except RecursionError:
         raise UsageError(f"{option} is nested too deeply") from None
     except (OverflowError, ValueError):
-        raise UsageError(f"{option} has a repeat count that is too large, or flags that conflict") from None
+        raise UsageError(
+            f"{option} has a repeat count that is too large, or flags that conflict"
+        ) from None
 
 
 def node_prefix(origin: Origin) -> bytes:

@@ -25,7 +25,8 @@ class LastBytes:
             self.gaps.append(item)
             return
         node = item.origin.node
-        self._chunks[node].append(Chunk(item.origin, item.data))  # with no offset: it begins in mid-file
+        # With no offset: it begins in mid-file.
+        self._chunks[node].append(Chunk(item.origin, item.data))
         self._sizes[node] += len(item.data)
         while self._sizes[node] > self._share:
             self._sizes[node] -= _drop_front(self._chunks[node], self._sizes[node] - self._share)

@@ -1,7 +1,7 @@
 """From what a user types to the one job that it means.
 
-A target is tried as an experiment, as a stored job's folder, as an app id, and as a name in some kind's syntax.
-If nothing live has such a name, the record may have a job that had it.
+A target is tried as an experiment, as a stored job's folder, as an app id, and as a name in some
+kind's syntax. If nothing live has such a name, the record may have a job that had it.
 """
 
 from __future__ import annotations
@@ -15,7 +15,16 @@ from ..kinds import registry
 from ..kinds.query import Access, Query
 from ..kube.api import valid_name
 from ..model import Identity, JobStatus
-from ..model.answers import Absence, Absent, Miss, Obstacle, Refused, error_from, is_absent, is_unreachable
+from ..model.answers import (
+    Absence,
+    Absent,
+    Miss,
+    Obstacle,
+    Refused,
+    error_from,
+    is_absent,
+    is_unreachable,
+)
 from ..model.errors import AmbiguousTargetError, UsageError
 from ..tracking.tracker import Tracker
 from . import app_ids, experiments, launched, stored
@@ -25,7 +34,12 @@ _LARGEST_JOB_ID = 2**63 - 1
 
 
 def find(
-    target: str, job_id: int | None, task: str | int | None, access: Access, *, for_cancel: bool = False
+    target: str,
+    job_id: int | None,
+    task: str | int | None,
+    access: Access,
+    *,
+    for_cancel: bool = False,
 ) -> Tracker:
     """Return the job's tracker, with a first reading taken."""
     target = target.strip()
@@ -35,7 +49,10 @@ def find(
     if job_id is None:
         tracker = _of_experiment(target, task, access, is_a_name=by_name is not None)
     if not tracker and task is not None:
-        raise UsageError(f"--task picks a task of an experiment, and {target!r} is not one in {experiments.home()}")
+        raise UsageError(
+            "--task picks a task of an experiment, "
+            f"and {target!r} is not one in {experiments.home()}"
+        )
     if job_id is None:
         tracker = tracker or _of_folder(target, access) or _of_app_id(target, by_name, access)
     if tracker:
@@ -46,16 +63,22 @@ def find(
     if job_id is not None:
         raise UsageError(f"--job goes with a cluster's name, and {target!r} is not one")
     syntaxes = ", ".join(kind.syntax for kind in registry.KINDS)
-    raise UsageError(f"{target!r} is not an experiment's id or title, an app id, or one of: {syntaxes}")
+    raise UsageError(
+        f"{target!r} is not an experiment's id or title, an app id, or one of: {syntaxes}"
+    )
 
 
 def _check(target: str, job_id: int | None, access: Access) -> None:
     if len(target) > LONGEST_TARGET:
-        raise UsageError(f"a target has at most {LONGEST_TARGET:,} characters; name a cluster or an experiment")
+        raise UsageError(
+            f"a target has at most {LONGEST_TARGET:,} characters; name a cluster or an experiment"
+        )
     if access.namespace is not None:
         valid_name(access.namespace, "namespace")
     if job_id is not None and not 0 < job_id <= _LARGEST_JOB_ID:
-        raise UsageError("--job takes SkyPilot's job id, which is 1 or more; `nemo-k8s ls` shows them")
+        raise UsageError(
+            "--job takes SkyPilot's job id, which is 1 or more; `nemo-k8s ls` shows them"
+        )
 
 
 def _parse_name(target: str, job_id: int | None) -> Identity | None:
@@ -70,9 +93,12 @@ def _parse_name(target: str, job_id: int | None) -> Identity | None:
     return None
 
 
-def _of_experiment(target: str, task: str | int | None, access: Access, is_a_name: bool) -> Tracker | None:
+def _of_experiment(
+    target: str, task: str | int | None, access: Access, is_a_name: bool
+) -> Tracker | None:
     found = experiments.by_id(target) or experiments.by_title(target)
-    # Only the pins know of experiments outside NeMo Run's home. A live job of that name comes before those.
+    # Only the pins know of experiments outside NeMo Run's home. A live job of that name comes
+    # before those.
     if not found and (task is not None or not is_a_name):
         found = experiments.by_pins(target)
     return launched.of_experiment(found, target, task, access) if found else None
@@ -105,7 +131,9 @@ def _the_one_that_exists(candidates: list[Identity], access: Access) -> Identity
     existing = existing or [each for each in candidates if stored.with_the_name_of(each, access)]
     if len(existing) > 1:
         choices = [registry.get(each.kind).exact_target(each) for each in existing]
-        raise AmbiguousTargetError("the target can be read in several ways; ask for one of:", choices)
+        raise AmbiguousTargetError(
+            "the target can be read in several ways; ask for one of:", choices
+        )
     return existing[0] if existing else None
 
 
@@ -134,4 +162,6 @@ def _when_nothing_has_the_name(tracker: Tracker, target: str, miss: Miss) -> Tra
         return stored.newest(entries, query.identity.cluster, query.access)
     # A newer job may have the name by now, so the record is not passed off as the answer.
     hint = f"The record: has a job of that name; to read it, ask for {entries[0].job.folder}"
-    raise error_from(replace(miss, message=f"{miss.message}\n  {hint}"), f"no answer about {tracker}")
+    raise error_from(
+        replace(miss, message=f"{miss.message}\n  {hint}"), f"no answer about {tracker}"
+    )

@@ -19,16 +19,26 @@ def split(handle: str) -> tuple[str | None, str]:
 
 
 def readings(handle: str) -> list[Identity]:
-    """Return each job that the handle or app id could mean, the likeliest first. Names may hold the separator."""
+    """Return each job that the handle or app id could mean, the likeliest first.
+
+    Names may hold the separator.
+    """
     scheduler, app_id = split(handle)
-    kinds = [kind for kind in registry.KINDS if kind.scheduler and scheduler in (None, kind.scheduler)]
+    kinds = [
+        kind for kind in registry.KINDS if kind.scheduler and scheduler in (None, kind.scheduler)
+    ]
     if not kinds:
-        raise UsageError(f"NeMo Run's {scheduler} executor is not tracked; use `nemo experiment status`")
+        raise UsageError(
+            f"NeMo Run's {scheduler} executor is not tracked; use `nemo experiment status`"
+        )
     return [identity for kind in kinds for identity in kind.parse_app_id(app_id)][:_MOST_READINGS]
 
 
 def not_an_app_id(handle: str) -> UsageError:
-    return UsageError(f"{split(handle)[1]!r} is not an app id; copy the `Job id` that `nemo experiment status` prints")
+    return UsageError(
+        f"{split(handle)[1]!r} is not an app id; "
+        "copy the `Job id` that `nemo experiment status` prints"
+    )
 
 
 def handle_for(scheduler: str | None, app_id: str | None) -> str:

@@ -30,7 +30,8 @@ class Task:
     handle: str  # empty until it is launched
     kind: Kind | None  # None if it is not one that we track
     executor: Json
-    launched_before: float | None = None  # Set where the experiment's own files are older than the launch.
+    # Set where the experiment's own files are older than the launch.
+    launched_before: float | None = None
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,15 @@ class Experiment:
         return _modified(self.folder / "_CONFIG")
 
     def tasks(self) -> list[Task]:
-        """NeMo Run saves handles only after the last launch, so until then they are looked for elsewhere."""
+        """Until NeMo Run saves the handles, after the last launch, they are found elsewhere."""
         file = self.folder / "_TASKS"
         try:
             pairs = json.loads(file.read_bytes())
             tasks = [_task(index, fiddle.Node.decode(job)) for index, (job, _) in enumerate(pairs)]
         except (OSError, *fiddle.MALFORMED) as error:
-            raise CannotAskError(f"cannot read {file} ({error}); name the job's cluster instead") from None
+            raise CannotAskError(
+                f"cannot read {file} ({error}); name the job's cluster instead"
+            ) from None
         if all(task.handle for task in tasks if task.kind):
             return tasks
         pinned = self.pinned_handles()
@@ -65,17 +68,28 @@ class Experiment:
         made_at = self.made_at
         handles = {}
         for pin in [entry.identity for entry in reversed(stored_jobs.everything())]:
-            if pin.task and pin.app_id and self._is_at(pin.folder) and happened_since(pin.launched_before, made_at):
+            if (
+                pin.task
+                and pin.app_id
+                and self._is_at(pin.folder)
+                and happened_since(pin.launched_before, made_at)
+            ):
                 handles[pin.task] = app_ids.handle_for(schedulers.get(pin.kind), pin.app_id)
         return handles
 
     def why_not_launched(self, task: str) -> str | None:
         """Return why a task that has no handle will never get one, if that is known."""
-        failures = [each for each in launches.failed(self.folder) if each.failed_at >= (self.made_at or 0)]
+        failures = [
+            each for each in launches.failed(self.folder) if each.failed_at >= (self.made_at or 0)
+        ]
         for failure in failures:
             if failure.task == task:
                 return f"its launch failed ({failure.error})"
-        return f"the run stopped when the launch of task {failures[0].task} failed" if failures else None
+        return (
+            f"the run stopped when the launch of task {failures[0].task} failed"
+            if failures
+            else None
+        )
 
     def with_launch_times(self, identity: Identity) -> Identity:
         """Add the times between which the experiment's launches lie."""
@@ -104,7 +118,9 @@ class Experiment:
                 names = [(each.experiment, each.task) for each in task.kind.parse_app_id(app_id)]
                 if (self.id, task.name) in names and self._is_at(_folder_of(entry["executor"])):
                     return replace(
-                        task, handle=app_ids.handle_for(task.kind.scheduler, app_id), launched_before=written_at
+                        task,
+                        handle=app_ids.handle_for(task.kind.scheduler, app_id),
+                        launched_before=written_at,
                     )
         return task
 

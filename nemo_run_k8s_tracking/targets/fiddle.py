@@ -30,7 +30,10 @@ class Node:
         return self._resolve(self._attributes().get(name, {}))
 
     def values(self) -> dict[str, Any]:
-        """Return its plain attributes. A list, which names alternatives, counts as its first item."""
+        """Return its plain attributes.
+
+        A list, which names alternatives, counts as its first item.
+        """
         values = {}
         for name, attribute in self._attributes().items():
             items = self._resolve(attribute).own.get("items") or [(None, attribute)]
@@ -42,7 +45,10 @@ class Node:
         return f'"{class_name}"' in json.dumps(self._resolve(self.own.get("metadata") or {}).own)
 
     def _attributes(self) -> Json:
-        return {key.removeprefix("Attr(name='").removesuffix("')"): value for key, value in self.own.get("items", [])}
+        return {
+            key.removeprefix("Attr(name='").removesuffix("')"): value
+            for key, value in self.own.get("items", [])
+        }
 
     def _resolve(self, reference: Json) -> Node:
         return Node(self.objects, self.objects.get(reference.get("key", ""), {}))

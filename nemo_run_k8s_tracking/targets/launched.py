@@ -27,7 +27,10 @@ def of_handle(handle: str, access: Access, experiment: Experiment | None = None)
 
 
 def readings(handle: str, experiment: Experiment | None = None) -> list[Identity]:
-    """Return the jobs that the handle could mean. An experiment's folder or a pin narrows them down."""
+    """Return the jobs that the handle could mean.
+
+    An experiment's folder or a pin narrows them down.
+    """
     identities = app_ids.readings(handle)
     if len(identities) < 2:
         return identities
@@ -63,15 +66,24 @@ def of_reading(identity: Identity, access: Access, experiment: Experiment | None
     exact = registry.get(identity.kind).exact_target(identity)
     unsure = f"no experiment in {experiments.home()} says when {identity.app_id} was launched"
     notices.say(f"{unsure}, so a later job with its names would be taken for it")
-    refusal = Refused(f"{unsure}; to cancel whichever job has its names now: nemo-k8s cancel {exact}")
+    refusal = Refused(
+        f"{unsure}; to cancel whichever job has its names now: nemo-k8s cancel {exact}"
+    )
     return Tracker(Query(identity, access), stored, refusal)
 
 
-def of_experiment(found: list[Experiment], target: str, wanted: str | int | None, access: Access) -> Tracker | None:
-    """Return the tracker of the experiment's task. None means that the target may be a cluster's name instead."""
+def of_experiment(
+    found: list[Experiment], target: str, wanted: str | int | None, access: Access
+) -> Tracker | None:
+    """Return the tracker of the experiment's task.
+
+    None means that the target may be a cluster's name instead.
+    """
     if len(found) > 1:
         folders = [str(each.folder) for each in found]
-        raise AmbiguousTargetError(f"{len(found)} experiments have the id {found[0].id!r}; ask for one of:", folders)
+        raise AmbiguousTargetError(
+            f"{len(found)} experiments have the id {found[0].id!r}; ask for one of:", folders
+        )
     experiment = found[0]
     tasks = [task for task in experiment.tasks() if task.kind]
     if not tasks and wanted is None:
@@ -89,21 +101,35 @@ def of_experiment(found: list[Experiment], target: str, wanted: str | int | None
         )
     tracker = of_handle(task.handle, access, experiment)
     is_by_title = target != experiment.id and not os.path.isabs(target)
-    if is_by_title and tracker.inquiry.identity.cluster != target and _is_also_a_name(target, access):
+    if (
+        is_by_title
+        and tracker.inquiry.identity.cluster != target
+        and _is_also_a_name(target, access)
+    ):
         choices = [f"{experiment.id}  (the experiment)", f"{target} --job N  (the cluster)"]
-        raise AmbiguousTargetError(f"{target!r} is both an experiment's title and a cluster; ask for one of:", choices)
+        raise AmbiguousTargetError(
+            f"{target!r} is both an experiment's title and a cluster; ask for one of:", choices
+        )
     if is_by_title:
-        notices.say(f"using task {task.name} of {experiment.id}, the latest experiment of that title")
+        notices.say(
+            f"using task {task.name} of {experiment.id}, the latest experiment of that title"
+        )
     return tracker
 
 
 def _pick(experiment: Experiment, tasks: list[Task], wanted: str | int | None) -> Task:
-    choices = [f"--task {task.name}" + ("" if task.handle else "  (not submitted)") for task in tasks]
+    choices = [
+        f"--task {task.name}" + ("" if task.handle else "  (not submitted)") for task in tasks
+    ]
     if wanted is not None:
         by_name = [task for task in tasks if task.name == wanted]
         by_index = [task for task in tasks if str(task.index) == str(wanted)]
         if not (by_name or by_index):
-            raise UsageError("\n  ".join((f"{experiment.id} has no task {wanted!r} on Kubernetes; it has:", *choices)))
+            raise UsageError(
+                "\n  ".join(
+                    (f"{experiment.id} has no task {wanted!r} on Kubernetes; it has:", *choices)
+                )
+            )
         return (by_name or by_index)[0]
     launched = [task for task in tasks if task.handle]
     if len(launched) > 1:
@@ -116,7 +142,11 @@ def _pick(experiment: Experiment, tasks: list[Task], wanted: str | int | None) -
 def _owner(identity: Identity) -> Experiment | None:
     found = experiments.by_id(identity.experiment or "")
     if len(found) > 1:
-        found = [each for each in found if identity.app_id in [app_ids.split(task.handle)[1] for task in each.tasks()]]
+        found = [
+            each
+            for each in found
+            if identity.app_id in [app_ids.split(task.handle)[1] for task in each.tasks()]
+        ]
     return found[0] if len(found) == 1 else None
 
 
@@ -126,7 +156,9 @@ def _with_task(identity: Identity, experiment: Experiment) -> Identity:
         for task in experiment.tasks():
             if task.name == identity.task and task.kind:
                 identity = task.kind.with_executor(identity, task.executor)
-                return replace(identity, launched_before=task.launched_before or identity.launched_before)
+                return replace(
+                    identity, launched_before=task.launched_before or identity.launched_before
+                )
     return identity
 
 

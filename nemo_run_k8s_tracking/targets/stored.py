@@ -15,7 +15,9 @@ from ..tracking.tracker import Tracker
 
 def with_the_name_of(identity: Identity, access: Access) -> list[Entry]:
     """Return the stored jobs that were called so, by name or else by label, the newest first."""
-    entries = jobs.named(identity) or [each for each in jobs.everything() if each.identity.label == identity.cluster]
+    entries = jobs.named(identity) or [
+        each for each in jobs.everything() if each.identity.label == identity.cluster
+    ]
     return [
         entry
         for entry in entries
@@ -40,8 +42,12 @@ def newest(entries: list[Entry], name: str, access: Access) -> Tracker:
     job = entries[0].job
     pin = entries[0].identity
     title = registry.get(pin.kind).title(pin.cluster, pin.job_id)
-    place = f"namespace {pin.namespace!r} of context {pin.context!r}" if pin.server else pin.endpoint
-    refusal = None if job.end() else Refused(f"{title} is in {place}; to cancel it, ask for {job.folder}")
+    place = (
+        f"namespace {pin.namespace!r} of context {pin.context!r}" if pin.server else pin.endpoint
+    )
+    refusal = (
+        None if job.end() else Refused(f"{title} is in {place}; to cancel it, ask for {job.folder}")
+    )
     submitted = times.rfc3339(pin.submitted_at or pin.launched_before or 0)
     notices.say(f"found no {name} now; using the record of {title}, submitted {submitted}")
     return Tracker(Query(pin, access), job, refusal)

@@ -1,1 +1,4 @@
-"""Asking one job's sources, choosing among their answers, and merging what they have learned. Nothing else does."""
+"""Asking one job's sources, choosing among their answers, and merging what they have learned.
+
+Nothing else does.
+"""

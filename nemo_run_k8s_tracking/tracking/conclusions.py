@@ -19,7 +19,10 @@ def lacks_its_code(end: JobStatus) -> bool:
 
 
 def reconciled(status: JobStatus, end: JobStatus | None) -> JobStatus:
-    """A stored end is final. A later reading still tells what the pods hold, and may have less to say of the end."""
+    """A stored end is final.
+
+    A later reading still tells what the pods hold, and may have less to say of the end.
+    """
     if end is None:
         return status
     if status.confirmed and status.state is end.state:
@@ -31,18 +34,24 @@ def reconciled(status: JobStatus, end: JobStatus | None) -> JobStatus:
 
 
 def when_absent(
-    identity: Identity, answers: Sequence[Answer[JobStatus]], last_seen: JobStatus | None, is_stored: bool
+    identity: Identity,
+    answers: Sequence[Answer[JobStatus]],
+    last_seen: JobStatus | None,
+    is_stored: bool,
 ) -> JobStatus | None:
-    """Return the state of a job that no source has, or None if nothing shows that there ever was such a job."""
+    """Return the state of a job that no source has; None if nothing shows that it ever was."""
     if any(is_absent(answer, Absence.GONE) for answer in answers):
         message = "The job is gone, outcome not seen."
     elif identity.app_id and not is_stored and _kubernetes_lacks_it(answers):
-        # NeMo Run launched it. With no pin there is no telling a job that is gone from one that is elsewhere.
+        # NeMo Run launched it. With no pin there is no telling a job that is gone from one that is
+        # elsewhere.
         message = "The job is gone, outcome not seen, or it runs where this machine cannot see it."
     else:
         return None
     if last_seen and last_seen.state.is_terminal:
-        return replace(last_seen, pods=(), notes=("Its pods are gone; this is the last thing that was seen.",))
+        return replace(
+            last_seen, pods=(), notes=("Its pods are gone; this is the last thing that was seen.",)
+        )
     if last_seen and not last_seen.finished:
         message += f" It was last seen {last_seen.state}."
     return JobStatus(

@@ -50,9 +50,15 @@ class Inquiry:
         return retry.PLAIN if self.is_on_kubernetes and not self.identity.endpoint else retry.BRIEF
 
     def ask(
-        self, sources: Sequence[S], question: Callable[[S, Query], Answer[T]], budget: retry.Budget | None = None
+        self,
+        sources: Sequence[S],
+        question: Callable[[S, Query], Answer[T]],
+        budget: retry.Budget | None = None,
     ) -> list[Answer[T]]:
-        """Return the answers, up to the first that settles the matter. Each source is told what the others found."""
+        """Return the answers, up to the first that settles the matter.
+
+        Each source is told what the others found.
+        """
         answers = []
         for source in sources:
             answer = question(source, replace(self.query, budget=budget or self.budget()))
@@ -76,15 +82,25 @@ class Inquiry:
         chosen = choice.choose(answers)
         if isinstance(chosen, Found):
             for miss in choice.passed_over(answers, chosen):
-                self.once.say(choice.fallback_notice(miss, chosen), key=f"{chosen.source} for {miss.source}")
+                self.once.say(
+                    choice.fallback_notice(miss, chosen), key=f"{chosen.source} for {miss.source}"
+                )
             for remark in chosen.remarks:
                 self.once.say(remark)
         return chosen
 
 
 def merged(query: Query, facts: Facts) -> Query:
-    """What is known never changes, so a fact only fills a blank. The name may turn from a label into the true one."""
+    """What is known never changes, so a fact only fills a blank.
+
+    The name may turn from a label into the true one.
+    """
     identity = query.identity
     if facts.identity:
         identity = replace(identity.filled_from(facts.identity), cluster=facts.identity.cluster)
-    return replace(query, identity=identity, verified=query.verified or facts.verified, hint=facts.hint or query.hint)
+    return replace(
+        query,
+        identity=identity,
+        verified=query.verified or facts.verified,
+        hint=facts.hint or query.hint,
+    )

@@ -5,8 +5,8 @@
     The log's tail     by whoever sees the end, and before a cancel that would destroy it
     The whole log      when asked; and at the end, if someone had begun to save it
 
-A copy is called whole only if it was read after the job's end. Whatever else stands between it and every byte of
-every node is stored with it as a gap.
+A copy is called whole only if it was read after the job's end. Whatever else stands between it and
+every byte of every node is stored with it as a gap.
 """
 
 from __future__ import annotations
@@ -30,8 +30,12 @@ from .live_log import LiveLog, continuing, is_final
 
 _KEEP_SECONDS = 30.0
 _CAVEATS = {
-    Quality.LOSSY: Gap("this copy is of SkyPilot's combined log, which can lack the end of a burst"),
-    Quality.INFERRED: Gap("this copy is of the containers' logs, which may drop lines and mix jobs"),
+    Quality.LOSSY: Gap(
+        "this copy is of SkyPilot's combined log, which can lack the end of a burst"
+    ),
+    Quality.INFERRED: Gap(
+        "this copy is of the containers' logs, which may drop lines and mix jobs"
+    ),
 }
 
 
@@ -76,7 +80,10 @@ class Keeper:
                 self.keep_log_now(status)
 
     def keep_log_now(self, status: JobStatus, caveat: Gap | None = None) -> None:
-        """Store the log's tail; or, if someone has begun to save all of it, the rest. Raises CannotAskError."""
+        """Store the log's tail; or, if someone has begun to save all of it, the rest.
+
+        Raises CannotAskError.
+        """
 
         def late() -> CannotAskError:
             return CannotAskError(f"it took more than {_KEEP_SECONDS:.0f} s to read")
@@ -92,9 +99,16 @@ class Keeper:
         return None
 
     def keep_everything(
-        self, status: JobStatus, request: LogRequest, progress: Callable[[int], None], latest: Callable[[], JobStatus]
+        self,
+        status: JobStatus,
+        request: LogRequest,
+        progress: Callable[[int], None],
+        latest: Callable[[], JobStatus],
     ) -> Copy | None:
-        """Return the best copy afterwards. `latest` gives the reading from after the log was read."""
+        """Return the best copy afterwards.
+
+        `latest` gives the reading from after the log was read.
+        """
         stored = self._open()
         if status.reason != GONE:
             stored.save_status(status)
@@ -120,13 +134,14 @@ class Keeper:
         return bool(self.stored and self.stored.end())
 
     def _least_quality(self) -> Quality:
-        """Stored at the end, the containers' logs of a job that has files of its own would pass for its log."""
+        """Stored at the end, a SkyPilot job's container logs would pass for its own log."""
         return Quality.INCOMPLETE if self._has_ended() else Quality.INFERRED
 
     def _copy_tail(self, status: JobStatus, caveat: Gap | None) -> None:
         share = copies.TAIL_BYTES // max(1, len(status.pods))
         tail = LastBytes(share)
-        request = LogRequest(tail_bytes=share + 1, quiet=True)  # One byte more than is kept shows whether that is all.
+        # One byte more than is kept shows whether that is all.
+        request = LogRequest(tail_bytes=share + 1, quiet=True)
         quality = LiveLog(self._inquiry, request, least=self._least_quality()).read(tail.add)
         writer = Writer(self._open().logs)
         for chunk in tail.chunks():
@@ -170,7 +185,20 @@ def _caveats(quality: Quality | None, caveat: Gap | None) -> list[Gap]:
 
 
 def _still_writing(status: JobStatus, origins: Iterable[Origin]) -> Gap | None:
-    """A job can end before all its containers have, and the last to go often print the traceback."""
-    running = {(pod.name, each.name) for pod in status.pods for each in pod.containers if each.state == "running"}
-    late = sorted({each.pod or "" for each in origins if not each.file and (each.pod, each.container) in running})
-    return Gap(f"the log was stored while pod {', '.join(late)} was still running") if late else None
+    """A job can end before its containers, and the last to go often print the traceback."""
+    running = {
+        (pod.name, each.name)
+        for pod in status.pods
+        for each in pod.containers
+        if each.state == "running"
+    }
+    late = sorted(
+        {
+            each.pod or ""
+            for each in origins
+            if not each.file and (each.pod, each.container) in running
+        }
+    )
+    return (
+        Gap(f"the log was stored while pod {', '.join(late)} was still running") if late else None
+    )

@@ -40,10 +40,18 @@ class StoredLog:
 
 
 class LiveLog:
-    """One reading of a log. A source that scores below `least` is not used, and `copy` is one more to choose from."""
+    """One reading of a log.
+
+    A source that scores below `least` is not used, and `copy` is one more to choose from.
+    """
 
     def __init__(
-        self, inquiry: Inquiry, request: LogRequest, *, copy: Copy | None = None, least: Quality = Quality.INFERRED
+        self,
+        inquiry: Inquiry,
+        request: LogRequest,
+        *,
+        copy: Copy | None = None,
+        least: Quality = Quality.INFERRED,
     ) -> None:
         self._inquiry = inquiry
         self._request = request
@@ -82,12 +90,18 @@ class LiveLog:
     def _read_best(self, emit: Emit) -> Quality | Miss:
         """A source that fails before its first line gives way to the next."""
         answers = self._stored_answer()
-        floor = max([self._least, *(answer.quality for answer in answers if isinstance(answer, Found))])
+        floor = max(
+            [self._least, *(answer.quality for answer in answers if isinstance(answer, Found))]
+        )
         unasked = [
-            each for each in self._inquiry.kind.sources if isinstance(each, LogReader) and each.best_log >= floor
+            each
+            for each in self._inquiry.kind.sources
+            if isinstance(each, LogReader) and each.best_log >= floor
         ]
         while True:
-            new = self._inquiry.ask(unasked, lambda source, query: source.open_log(query, self._request))
+            new = self._inquiry.ask(
+                unasked, lambda source, query: source.open_log(query, self._request)
+            )
             del unasked[: len(new)]
             answers += map(self._if_good_enough, new)
             chosen = self._inquiry.choose(answers)
@@ -104,7 +118,8 @@ class LiveLog:
         except (CannotAskError, NotFoundError) as error:
             if not self._has_delivered:
                 return miss_from(error)
-            # Some of it has been passed on, so neither a retry nor another source may begin it again.
+            # Some of it has been passed on, so neither a retry nor another source may begin it
+            # again.
             if isinstance(error, CannotAskError):
                 raise CannotAskError(f"the log of {self._inquiry} broke off: {error}") from None
             emit(Gap(f"the end of the log of {self._inquiry} may be missing: {error}"))
@@ -123,14 +138,14 @@ class LiveLog:
 
 
 def is_final(copy: Copy, status: JobStatus) -> bool:
-    """While all of a copy's pods run, their files may hold more: a job's processes can write after its end."""
+    """While a copy's pods all run, their files may hold more: processes can outlive the job."""
     running = {pod.name for pod in status.pods if pod.phase == "Running"}
     copied = {part.origin.pod for part in copy.parts if part.origin.pod}
     return copy.is_complete and not (running and running >= copied)
 
 
 def continuing(mirror: Copy, request: LogRequest, emit: Emit) -> tuple[LogRequest, Emit]:
-    """Return the request for what the nodes' files hold beyond the mirror, and where to emit that."""
+    """Return the request for what the nodes' files hold beyond the mirror, and its `emit`."""
 
     def count_lines(rank: int) -> int:
         own = [each for each in mirror.parts if each.origin.uid and each.origin.rank == rank]
@@ -143,5 +158,11 @@ def continuing(mirror: Copy, request: LogRequest, emit: Emit) -> tuple[LogReques
         if isinstance(item, Chunk) and (item.origin.uid, item.origin.file) in stored:
             emit(item)
 
-    request = replace(request, tail=None, tail_bytes=None, resume=mirror.bookmarks(), count_resumed_lines=count_lines)
+    request = replace(
+        request,
+        tail=None,
+        tail_bytes=None,
+        resume=mirror.bookmarks(),
+        count_resumed_lines=count_lines,
+    )
     return request, only_growth if mirror.is_complete else emit

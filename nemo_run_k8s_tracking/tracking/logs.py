@@ -33,9 +33,16 @@ def read(tracker: Tracker, request: LogRequest, emit: Emit, *, persistent: bool 
         StoredLog(copy, request).read(emit)
         return
     if copy and _holds_more_than_the_pods(copy, request):
-        _until_over(tracker, request, lambda: _replay_and_go_on(tracker, copy, request, emit), persistent)
+        _until_over(
+            tracker, request, lambda: _replay_and_go_on(tracker, copy, request, emit), persistent
+        )
     else:
-        _until_over(tracker, request, lambda: LiveLog(tracker.inquiry, request, copy=copy).read(emit), persistent)
+        _until_over(
+            tracker,
+            request,
+            lambda: LiveLog(tracker.inquiry, request, copy=copy).read(emit),
+            persistent,
+        )
     tracker.keep_log_of_end()
 
 
@@ -55,8 +62,13 @@ def excerpt(tracker: Tracker, lines: int, emit: Emit) -> None:
         LiveLog(tracker.inquiry, request, copy=copy).read(lines_only)
 
 
-def save(tracker: Tracker, follow: bool, progress: Callable[[int], None] = lambda size: None) -> tuple[JobStatus, Path]:
-    """Copy the state and the log into the record. Returns the state, and the folder with the log."""
+def save(
+    tracker: Tracker, follow: bool, progress: Callable[[int], None] = lambda size: None
+) -> tuple[JobStatus, Path]:
+    """Copy the state and the log into the record.
+
+    Returns the state, and the folder with the log.
+    """
     status = tracker.last
     if status is None or (status.finished and not status.confirmed):
         status = tracker.require(tracker.read_settled())
@@ -64,10 +76,16 @@ def save(tracker: Tracker, follow: bool, progress: Callable[[int], None] = lambd
         raise NotFoundError(f"there is nothing to save of {tracker}. {status.message}")
     request = LogRequest(follow=follow and not status.finished, quiet=True)
     try:
-        copy = _until_over(tracker, request, lambda: tracker.save(status, request, progress), persistent=False)
+        copy = _until_over(
+            tracker, request, lambda: tracker.save(status, request, progress), persistent=False
+        )
     except OSError as error:
         too_many_files = error.errno in (errno.EMFILE, errno.ENFILE)
-        fix = "raise the limit with `ulimit -n`" if too_many_files else "free some space, or set NEMO_K8S_HOME"
+        fix = (
+            "raise the limit with `ulimit -n`"
+            if too_many_files
+            else "free some space, or set NEMO_K8S_HOME"
+        )
         raise CannotAskError(f"cannot write the record: {error}; {fix}") from None
     if copy and copy.extent is Extent.TAIL:
         notices.say("the job's pods are gone, and the record holds only the last 1 MiB of its log")
@@ -75,7 +93,9 @@ def save(tracker: Tracker, follow: bool, progress: Callable[[int], None] = lambd
     return tracker.last or status, copy.folder if copy else tracker.stored.folder
 
 
-def _until_over(tracker: Tracker, request: LogRequest, read_log: Callable[[], T], persistent: bool) -> T:
+def _until_over(
+    tracker: Tracker, request: LogRequest, read_log: Callable[[], T], persistent: bool
+) -> T:
     if not request.follow:
         return read_log()
 
@@ -102,12 +122,15 @@ def _has_ended(tracker: Tracker, persistent: bool) -> bool:
 
 def _holds_more_than_the_pods(copy: Copy, request: LogRequest) -> bool:
     """The pods' files may have been rotated or cleared since they were mirrored."""
-    has_stand_ins = any(not part.origin.uid for part in copy.parts)  # Reading on would give those again.
+    # Reading on would give those again.
+    has_stand_ins = any(not part.origin.uid for part in copy.parts)
     if not copy.is_mirror or has_stand_ins:
         return False
     runs = [(part.origin.uid, part.origin.rank) for part in copy.parts]
     has_outlived_a_file = len(set(runs)) < len(runs)
-    return copy.is_complete or (has_outlived_a_file and (request.tail is None or copy.extent is Extent.WHOLE))
+    return copy.is_complete or (
+        has_outlived_a_file and (request.tail is None or copy.extent is Extent.WHOLE)
+    )
 
 
 def _replay_and_go_on(tracker: Tracker, mirror: Copy, request: LogRequest, emit: Emit) -> None:

@@ -1,4 +1,7 @@
-"""One job: its state as the best source has it, reconciled with the record. It alone calls the keeper."""
+"""One job: its state as the best source has it, reconciled with the record.
+
+It alone calls the keeper.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,17 @@ from ..archive.jobs import StoredJob
 from ..kinds.protocols import StateReader, Watcher
 from ..kinds.query import LogRequest, Query
 from ..model import Gap, JobStatus
-from ..model.answers import Absence, Absent, Answer, Found, Miss, Quality, Refused, error_from, is_absent
+from ..model.answers import (
+    Absence,
+    Absent,
+    Answer,
+    Found,
+    Miss,
+    Quality,
+    Refused,
+    error_from,
+    is_absent,
+)
 from ..streams import notices, retry, scope
 from . import conclusions
 from .inquiry import Inquiry
@@ -22,7 +35,9 @@ _SECOND_OPINION_SECONDS = 1.0
 class Tracker:
     """Safe to share between threads."""
 
-    def __init__(self, query: Query, stored: StoredJob | None = None, cancel_refusal: Refused | None = None) -> None:
+    def __init__(
+        self, query: Query, stored: StoredJob | None = None, cancel_refusal: Refused | None = None
+    ) -> None:
         self.inquiry = Inquiry(query, cancel_refusal)
         self.last: JobStatus | None = None
         self.answered_by: StateReader | None = None  # None if the last reading was not a source's.
@@ -62,7 +77,9 @@ class Tracker:
             return self.accept(end)
         last_seen = self.stored.last_seen() if self.stored else self.last
         if isinstance(chosen, Absent):
-            gone = conclusions.when_absent(self.inquiry.identity, answers, last_seen, is_stored=bool(self.stored))
+            gone = conclusions.when_absent(
+                self.inquiry.identity, answers, last_seen, is_stored=bool(self.stored)
+            )
             return self.accept(gone) if gone else chosen
         return chosen
 
@@ -84,15 +101,20 @@ class Tracker:
         return reading
 
     def watch(self, min_interval: Callable[[], float]) -> Iterator[JobStatus]:
-        """Yield what the source that last answered sees from now on, for as long as it can watch."""
+        """Yield what the source that last answered sees from now on, while it can watch."""
         source = self.answered_by
         if not (isinstance(source, Watcher) and self._is_first_hand):
             return
         query = replace(self.inquiry.query, budget=self.inquiry.budget())
         for answer in source.watch(query, min_interval):
             self.inquiry.take(source, answer)
-            is_news_of_the_job = self.inquiry.identity != query.identity  # which this watch would not heed
-            if not isinstance(answer, Found) or answer.quality is not Quality.EXACT or is_news_of_the_job:
+            # Which this watch would not heed.
+            is_news_of_the_job = self.inquiry.identity != query.identity
+            if (
+                not isinstance(answer, Found)
+                or answer.quality is not Quality.EXACT
+                or is_news_of_the_job
+            ):
                 return
             yield answer.reading
 
@@ -100,7 +122,9 @@ class Tracker:
         """Keep a reading, and return it, or the stored end if that knows better."""
         identity = self.inquiry.identity
         status = replace(
-            status, job_id=status.job_id or identity.job_id, namespace=status.namespace or identity.namespace
+            status,
+            job_id=status.job_id or identity.job_id,
+            namespace=status.namespace or identity.namespace,
         )
         self._keeper.keep_state(status)
         self.last = conclusions.reconciled(status, self.stored_end())
@@ -116,13 +140,13 @@ class Tracker:
         self._keeper.keep_identity()
 
     def pin_down(self) -> None:
-        """Ask every source in turn, so that the pin holds the server's row and then the pods that show it."""
+        """Ask every source, so that the pin holds the server's row and then the pods."""
         for source in self._state_readers():
             self.inquiry.ask([source], _read_state)
             self.pin()
 
     def keep_log_of_end(self) -> None:
-        """Store the end of the log, if a source has shown the job's end and that has not been done."""
+        """Store the end of the log, once, if a source has shown the job's end."""
         if self._was_answered and self.last:
             self._keeper.keep_log_of_end(self.last)
 
@@ -130,15 +154,19 @@ class Tracker:
         """Store the end of a log that is about to be lost. Raises CannotAskError."""
         self._keeper.keep_log_now(status, caveat)
 
-    def save(self, status: JobStatus, request: LogRequest, progress: Callable[[int], None]) -> Copy | None:
+    def save(
+        self, status: JobStatus, request: LogRequest, progress: Callable[[int], None]
+    ) -> Copy | None:
         """Store the state and the whole log. Raises OSError."""
-        return self._keeper.keep_everything(status, request, progress, latest=lambda: self.last or status)
+        return self._keeper.keep_everything(
+            status, request, progress, latest=lambda: self.last or status
+        )
 
     def _state_readers(self) -> list[StateReader]:
         return [source for source in self.inquiry.by_authority() if isinstance(source, StateReader)]
 
     def _sources_to_ask(self, end: JobStatus | None) -> Sequence[StateReader]:
-        """After the end, all that is left to learn is what the pods still hold, and a code that it lacks."""
+        """After the end, all there is to learn is what the pods hold, and a missing code."""
         sources = self._state_readers()
         if end is None:
             return sources

@@ -18,7 +18,8 @@ Show = Callable[[JobStatus], None]
 _FIRST_POLL_SECONDS = 0.25
 _OUTAGE_POLL_SECONDS = 5.0
 _REFUSALS_TOLERATED = 2
-# A reading takes up to three requests, so at this spacing all of a process's waits make less than one a second.
+# A reading takes up to three requests, so at this spacing all of a process's waits make less than
+# one a second.
 _SECONDS_FOR_EACH_WAIT = 4.0
 
 _waits: set[object] = set()
@@ -31,7 +32,10 @@ class Pace:
 
 
 def after_reading(pace: Pace, changed: bool, took: float, longest: float) -> Pace:
-    """Look again soon after a change, and ever more rarely without one. A slow source is not to be kept busy."""
+    """Look again soon after a change, and ever more rarely without one.
+
+    A slow source is not to be kept busy.
+    """
     pause = _FIRST_POLL_SECONDS if changed else pace.pause * 2
     return Pace(min(max(pause, took), longest))
 
@@ -41,8 +45,13 @@ def after_miss(pace: Pace, miss: Miss) -> Pace:
     return Pace(min(pace.pause * 2, _OUTAGE_POLL_SECONDS), refusals)
 
 
-def for_end(tracker: Tracker, show: Show = lambda status: None, *, persistent: bool = False) -> JobStatus:
-    """Return the end. It outlasts outages; with `persistent`, also refusals and a job that is not found."""
+def for_end(
+    tracker: Tracker, show: Show = lambda status: None, *, persistent: bool = False
+) -> JobStatus:
+    """Return the end.
+
+    It outlasts outages; with `persistent`, also refusals and a job that is not found.
+    """
     this_wait = object()
     _waits.add(this_wait)
     try:
@@ -62,7 +71,9 @@ def _poll(tracker: Tracker, show: Show, persistent: bool) -> JobStatus:
             if reading.finished:
                 return reading
             changed = before is None or before.state is not reading.state
-            longest = tracker.answered_by.poll_seconds if tracker.answered_by else _OUTAGE_POLL_SECONDS
+            longest = (
+                tracker.answered_by.poll_seconds if tracker.answered_by else _OUTAGE_POLL_SECONDS
+            )
             pace = after_reading(pace, changed, time.monotonic() - asked_at, longest)
             if _watch(tracker, show):
                 continue
@@ -77,7 +88,7 @@ def _poll(tracker: Tracker, show: Show, persistent: bool) -> JobStatus:
 
 
 def _watch(tracker: Tracker, show: Show) -> bool:
-    """Show readings until the watch ends, and return whether it saw something that a full reading must confirm."""
+    """Show readings until the watch ends. Returns whether it is time for a full reading."""
     began = time.monotonic()
     identity = tracker.inquiry.identity
     with contextlib.suppress(TrackingError):

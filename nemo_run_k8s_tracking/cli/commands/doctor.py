@@ -7,8 +7,13 @@ from .. import exit_codes
 from ..options import Context, Kubeconfig, Namespace
 
 
-def doctor(namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None) -> None:
-    """Check the set-up, and name each fix. It covers the kubeconfig, permissions, versions and the NeMo Run hook."""
+def doctor(
+    namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
+) -> None:
+    """Check the set-up, and name each fix.
+
+    It covers the kubeconfig, permissions, versions and the NeMo Run hook.
+    """
     from .. import checks, screens
 
     is_healthy = True

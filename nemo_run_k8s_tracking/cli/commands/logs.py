@@ -20,9 +20,15 @@ def logs(
     target: Target,
     job: JobId = None,
     task: Task = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Wait for the start, and stream until the end.")] = False,
-    tail: Annotated[int | None, Option(metavar="N", help="Begin with the last N lines of each node.")] = None,
-    node: Annotated[int | None, Option(metavar="RANK", help="Only this node's lines, with no prefix.")] = None,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Wait for the start, and stream until the end.")
+    ] = False,
+    tail: Annotated[
+        int | None, Option(metavar="N", help="Begin with the last N lines of each node.")
+    ] = None,
+    node: Annotated[
+        int | None, Option(metavar="RANK", help="Only this node's lines, with no prefix.")
+    ] = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,

@@ -11,14 +11,18 @@ from ..options import Context, Format, Kubeconfig, Namespace, Output
 
 
 def ls(
-    all_namespaces: Annotated[bool, Option("--all-namespaces", "-A", help="List every namespace.")] = False,
+    all_namespaces: Annotated[
+        bool, Option("--all-namespaces", "-A", help="List every namespace.")
+    ] = False,
     format: Output = Format.text,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List every job, whoever launched it, and mark idle GPUs."""
-    found = jobs.list_jobs(all_namespaces=all_namespaces, namespace=namespace, context=context, kubeconfig=kubeconfig)
+    found = jobs.list_jobs(
+        all_namespaces=all_namespaces, namespace=namespace, context=context, kubeconfig=kubeconfig
+    )
     if format is Format.json:
         output.write_json([job.to_json() for job in found])
     elif found:
@@ -26,4 +30,8 @@ def ls(
 
         screens.listing(found, all_namespaces)
     else:
-        notices.say("no jobs in any namespace" if all_namespaces else "no jobs in this namespace; -A looks in all")
+        notices.say(
+            "no jobs in any namespace"
+            if all_namespaces
+            else "no jobs in this namespace; -A looks in all"
+        )

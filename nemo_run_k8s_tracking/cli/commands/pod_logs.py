@@ -14,39 +14,73 @@ from ..options import Context, Format, Kubeconfig, Namespace, Output
 
 def pod_logs(
     target: Annotated[
-        str | None, Argument(metavar="[POD | TYPE/NAME]", help="A pod, or a workload such as job/train.")
+        str | None,
+        Argument(metavar="[POD | TYPE/NAME]", help="A pod, or a workload such as job/train."),
     ] = None,
-    inline_container: Annotated[str | None, Argument(metavar="[CONTAINER]", help="The same as -c.")] = None,
+    inline_container: Annotated[
+        str | None, Argument(metavar="[CONTAINER]", help="The same as -c.")
+    ] = None,
     selector: Annotated[
-        str | None, Option("--selector", "-l", metavar="SELECTOR", help="Read the pods with these labels.")
+        str | None,
+        Option("--selector", "-l", metavar="SELECTOR", help="Read the pods with these labels."),
     ] = None,
-    container: Annotated[str | None, Option("--container", "-c", metavar="NAME", help="Read this container.")] = None,
-    all_containers: Annotated[bool, Option("--all-containers", help="Read every container, init ones too.")] = False,
-    all_pods: Annotated[bool, Option("--all-pods", help="Read all of a workload's pods; implies --prefix.")] = False,
-    follow: Annotated[bool, Option("--follow", "-f", help="Stream until the containers have ended for good.")] = False,
-    previous: Annotated[bool, Option("--previous", "-p", help="Read the container's run before this one.")] = False,
+    container: Annotated[
+        str | None, Option("--container", "-c", metavar="NAME", help="Read this container.")
+    ] = None,
+    all_containers: Annotated[
+        bool, Option("--all-containers", help="Read every container, init ones too.")
+    ] = False,
+    all_pods: Annotated[
+        bool, Option("--all-pods", help="Read all of a workload's pods; implies --prefix.")
+    ] = False,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Stream until the containers have ended for good.")
+    ] = False,
+    previous: Annotated[
+        bool, Option("--previous", "-p", help="Read the container's run before this one.")
+    ] = False,
     tail: Annotated[
-        int | None, Option(metavar="N", help="Begin with the last N lines; 10 with -l, else all (-1).")
+        int | None,
+        Option(metavar="N", help="Begin with the last N lines; 10 with -l, else all (-1)."),
     ] = None,
-    since: Annotated[str | None, Option(metavar="D", help="Only lines newer than this, such as 5m.")] = None,
-    since_time: Annotated[str | None, Option(metavar="TIME", help="Only lines from this RFC 3339 time on.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME|D", help="Stop at this time, or at so long ago.")] = None,
-    timestamps: Annotated[bool, Option("--timestamps", help="Put the time before each line.")] = False,
-    prefix: Annotated[bool, Option("--prefix", help="Put the pod and container before each line.")] = False,
-    limit_bytes: Annotated[int | None, Option(metavar="N", help="Stop each container's log after N bytes.")] = None,
+    since: Annotated[
+        str | None, Option(metavar="D", help="Only lines newer than this, such as 5m.")
+    ] = None,
+    since_time: Annotated[
+        str | None, Option(metavar="TIME", help="Only lines from this RFC 3339 time on.")
+    ] = None,
+    until: Annotated[
+        str | None, Option(metavar="TIME|D", help="Stop at this time, or at so long ago.")
+    ] = None,
+    timestamps: Annotated[
+        bool, Option("--timestamps", help="Put the time before each line.")
+    ] = False,
+    prefix: Annotated[
+        bool, Option("--prefix", help="Put the pod and container before each line.")
+    ] = False,
+    limit_bytes: Annotated[
+        int | None, Option(metavar="N", help="Stop each container's log after N bytes.")
+    ] = None,
     grep: Annotated[str | None, Option(metavar="REGEX", help="Only the lines that match.")] = None,
-    ignore_errors: Annotated[bool, Option("--ignore-errors", help="Go on when one log cannot be read.")] = False,
-    max_log_requests: Annotated[int, Option(metavar="N", help="The most logs to follow at once.")] = 5,
+    ignore_errors: Annotated[
+        bool, Option("--ignore-errors", help="Go on when one log cannot be read.")
+    ] = False,
+    max_log_requests: Annotated[
+        int, Option(metavar="N", help="The most logs to follow at once.")
+    ] = 5,
     pod_running_timeout: Annotated[
         str | None,
         Option(
-            metavar="D", help="How long to wait for a pod; else 20s for one to exist, and no limit for it to start."
+            metavar="D",
+            help="How long to wait for a pod; "
+            "else 20s for one to exist, and no limit for it to start.",
         ),
     ] = None,
     insecure_skip_tls_verify_backend: Annotated[
         bool,
         Option(
-            "--insecure-skip-tls-verify-backend", help="Let the API server skip checking the kubelet's certificate."
+            "--insecure-skip-tls-verify-backend",
+            help="Let the API server skip checking the kubelet's certificate.",
         ),
     ] = False,
     format: Output = Format.text,

@@ -16,7 +16,9 @@ def save(
     target: Target,
     job: JobId = None,
     task: Task = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Keep saving until the job ends.")] = False,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Keep saving until the job ends.")
+    ] = False,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,

@@ -35,5 +35,7 @@ def status(
         screens.status(reading)
         if reading.state is State.FAILED:
             with contextlib.suppress(TrackingError):  # `logs` says why there is no log.
-                screens.last_lines(LogStream(lambda emit: job_logs.excerpt(tracker, _LAST_LINES, emit)))
+                screens.last_lines(
+                    LogStream(lambda emit: job_logs.excerpt(tracker, _LAST_LINES, emit))
+                )
     tracker.keep_log_of_end()

@@ -17,7 +17,9 @@ def wait(
     target: Target,
     job: JobId = None,
     task: Task = None,
-    timeout: Annotated[str | None, Option(metavar="D", help="Give up after this long, such as 90s or 2h.")] = None,
+    timeout: Annotated[
+        str | None, Option(metavar="D", help="Give up after this long, such as 90s or 2h.")
+    ] = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,

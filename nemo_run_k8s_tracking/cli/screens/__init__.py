@@ -1,4 +1,7 @@
-"""What people see. Rich takes a while to import, so a command imports this only when it has a screen to show."""
+"""What people see.
+
+Rich takes a while to import, so a command imports this only when it has a screen to show.
+"""
 
 from .doctor import check
 from .jobs import listing

@@ -32,7 +32,9 @@ def listing(jobs: Sequence[JobStatus], with_namespace: bool) -> None:
 def _row(job: JobStatus, idle_gpus: int) -> list[Text]:
     kind = registry.get(job.kind)
     gpus = sum(pod.gpus for pod in job.pods)
-    since = job.submitted_at or min((pod.created_at for pod in job.pods if pod.created_at), default=None)
+    since = job.submitted_at or min(
+        (pod.created_at for pod in job.pods if pod.created_at), default=None
+    )
     return [
         text(job.namespace or "-"),
         text(kind.target(job.cluster, job.job_id)),

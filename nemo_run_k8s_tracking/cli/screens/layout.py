@@ -1,4 +1,7 @@
-"""Text and tables. Names and messages come from the cluster, so all of it is plain Text, never markup."""
+"""Text and tables.
+
+Names and messages come from the cluster, so all of it is plain Text, never markup.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,10 @@ def text(value: object, style: str = "") -> Text:
 
 
 def show(*rows: Text, wrap: bool = False) -> None:
-    """Print on stdout. Only prose on a terminal is wrapped, so commands can be copied and pipes get whole lines."""
+    """Print on stdout.
+
+    Only prose on a terminal is wrapped, so commands can be copied and pipes get whole lines.
+    """
     console = Console(highlight=False)
     console.print(Text("\n").join(rows), soft_wrap=not (wrap and sys.stdout.isatty()))
 
@@ -52,7 +58,10 @@ def table(headings: Sequence[str], rows: Iterable[list[Text]]) -> list[Text]:
 
 
 def columns(rows: list[list[Text]]) -> list[Text]:
-    """Align cells as kubectl does. A name is never cut: where a row is too wide, the widest cell gets its own line."""
+    """Align cells as kubectl does.
+
+    A name is never cut: where a row is too wide, the widest cell gets its own line.
+    """
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     excess = sum(widths) + _COLUMN_GAP * (len(widths) - 1) - shutil.get_terminal_size().columns
     widest = max(range(len(widths) - 1), key=widths.__getitem__)
@@ -67,5 +76,9 @@ def _aligned(row: list[Text], widths: list[int]) -> Text:
     for cell, width in zip(row[:-1], widths, strict=False):
         column_start += width + _COLUMN_GAP
         line.append_text(cell)
-        line.append(" " * (width - len(cell) + _COLUMN_GAP) if len(cell) <= width else "\n" + " " * column_start)
+        line.append(
+            " " * (width - len(cell) + _COLUMN_GAP)
+            if len(cell) <= width
+            else "\n" + " " * column_start
+        )
     return line.append_text(row[-1])

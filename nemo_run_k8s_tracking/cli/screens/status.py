@@ -22,7 +22,15 @@ _LONGEST_LINE = 500
 def status(job: JobStatus) -> None:
     show(state(job))
     show(text(job.message), Text(), wrap=True)
-    show(*columns([[text(f"{label}:", "dim"), text(value)] for label, value in _facts(job).items() if value]))
+    show(
+        *columns(
+            [
+                [text(f"{label}:", "dim"), text(value)]
+                for label, value in _facts(job).items()
+                if value
+            ]
+        )
+    )
     if job.pods:
         show(Text(), *table(("POD", "PHASE", "CONTAINERS"), map(_pod_row, job.pods)))
     if job.notes:
@@ -30,16 +38,28 @@ def status(job: JobStatus) -> None:
 
 
 def last_lines(log: Iterable[LogLine]) -> None:
-    """SkyPilot does not record which node failed, so the nodes whose lines look like an error come first."""
+    """SkyPilot does not say which node failed, so those that seem to show an error come first."""
     by_node = defaultdict(list)
     for line in log:
         as_last_drawn = without_colours(line.text).rpartition("\r")[2]
         by_node[line.node].append(as_last_drawn[:_LONGEST_LINE])
-    nodes = sorted(by_node, key=lambda node: not _LOOKS_LIKE_AN_ERROR.search(" ".join(by_node[node])))
+    nodes = sorted(
+        by_node, key=lambda node: not _LOOKS_LIKE_AN_ERROR.search(" ".join(by_node[node]))
+    )
     for node in nodes[:_NODES_SHOWN]:
-        show(Text(), text(f"Last lines of {node or 'the log'}:", "dim"), *(text(f"  {line}") for line in by_node[node]))
+        show(
+            Text(),
+            text(f"Last lines of {node or 'the log'}:", "dim"),
+            *(text(f"  {line}") for line in by_node[node]),
+        )
     if len(nodes) > _NODES_SHOWN:
-        show(Text(), text(f"`nemo-k8s logs --tail 10` shows the other {len(nodes) - _NODES_SHOWN} nodes too.", "dim"))
+        show(
+            Text(),
+            text(
+                f"`nemo-k8s logs --tail 10` shows the other {len(nodes) - _NODES_SHOWN} nodes too.",
+                "dim",
+            ),
+        )
 
 
 def _facts(job: JobStatus) -> dict[str, object]:

@@ -29,7 +29,11 @@ class KubeflowKind(Kind):
         if not is_installed(api, self._operator):
             return []
         verbs = ("get", "list", "watch", "delete")
-        return [Permission(verbs, self._operator.plural, "they cannot be fully tracked", self._operator.group)]
+        return [
+            Permission(
+                verbs, self._operator.plural, "they cannot be fully tracked", self._operator.group
+            )
+        ]
 
 
 class TrainJobKind(KubeflowKind):

@@ -66,12 +66,20 @@ TRAINER = Operator(
 
 
 def is_member(job: Identity, pod: Json) -> bool:
-    """Labels hold only the name, which the pods of an earlier job, or of a job of another kind, may share."""
+    """Labels hold only the name, which an earlier job or one of another kind may share."""
     owners = pod["metadata"].get("ownerReferences", [])
-    direct = tuple(each["uid"] for each in owners if each["apiVersion"].startswith(f"{TRAINING_OPERATOR.group}/"))
-    return match(job, SeenReplica(owner_uids=direct, created_at=pods.created(pod))) is not Match.OTHER
+    direct = tuple(
+        each["uid"]
+        for each in owners
+        if each["apiVersion"].startswith(f"{TRAINING_OPERATOR.group}/")
+    )
+    return (
+        match(job, SeenReplica(owner_uids=direct, created_at=pods.created(pod))) is not Match.OTHER
+    )
 
 
 def rank_of(pod: Json) -> str | None:
-    variables = [each for container in pod["spec"]["containers"] for each in container.get("env", [])]
+    variables = [
+        each for container in pod["spec"]["containers"] for each in container.get("env", [])
+    ]
     return next((each.get("value") for each in variables if each["name"] == "RANK"), None)

@@ -34,7 +34,9 @@ def is_installed(api: Api, operator: Operator) -> bool:
 class _Members(Labelled):
     """A job's pods, or the one of that rank."""
 
-    def __init__(self, api: Api, operator: Operator, job: Identity, rank: int | None = None) -> None:
+    def __init__(
+        self, api: Api, operator: Operator, job: Identity, rank: int | None = None
+    ) -> None:
         super().__init__(api, job.namespace or "", f"{operator.label}={job.cluster}")
         self._job = job
         self._rank = rank
@@ -61,13 +63,18 @@ class Resources:
             return found
         members = self._members(query, found.reading).pods(query.budget)
         status = status_of(self._operator, found.reading, members)
-        return found.giving(events.explained(query.api, status, members, self._operator.container_of))
+        return found.giving(
+            events.explained(query.api, status, members, self._operator.container_of)
+        )
 
     def watch(self, query: Query, min_interval: Callable[[], float]) -> Iterator[Answer[JobStatus]]:
         name = query.identity.cluster
 
         def concerns(metadata: Json) -> bool:
-            return name in (metadata.get("name"), (metadata.get("labels") or {}).get(self._operator.label))
+            return name in (
+                metadata.get("name"),
+                (metadata.get("labels") or {}).get(self._operator.label),
+            )
 
         collections = [self._operator.path(query.namespace), path("pods", query.namespace)]
         with watch.subscribe(query.api, collections, concerns, min_interval) as changes:
@@ -81,21 +88,39 @@ class Resources:
         if not isinstance(found, Found):
             return found
         resource = found.reading
-        has_fixed_ranks = self._operator.gives_ranks and "elasticPolicy" not in resource.get("spec", {})
+        has_fixed_ranks = self._operator.gives_ranks and "elasticPolicy" not in resource.get(
+            "spec", {}
+        )
         if request.node is not None and not has_fixed_ranks:
-            return Refused("this job's ranks are settled at run time, not by its pods; use `nemo-k8s pod-logs POD`")
+            return Refused(
+                "this job's ranks are settled at run time, not by its pods; "
+                "use `nemo-k8s pod-logs POD`"
+            )
         members = self._members(query, resource, request.node)
         if not members.pods(retry.PLAIN) and not request.is_following:
-            return Absent("it has no pods" if request.node is None else f"it has no pod with RANK={request.node}")
+            return Absent(
+                "it has no pods"
+                if request.node is None
+                else f"it has no pod with RANK={request.node}"
+            )
 
         def node_of(pod: Json) -> str | None:
-            return pods.name(pod).removeprefix(f"{pods.name(resource)}-") if request.node is None else None
+            return (
+                pods.name(pod).removeprefix(f"{pods.name(resource)}-")
+                if request.node is None
+                else None
+            )
 
-        return found.giving(ContainerLogs(query.api, members, self._operator.container, request, node_of))
+        return found.giving(
+            ContainerLogs(query.api, members, self._operator.container, request, node_of)
+        )
 
     @answering
     def cancel(self, query: Query) -> Answer[JobStatus | None]:
-        """Deleting is Kubeflow's only cancel. In the foreground, so that the resource outlives its pods."""
+        """Deleting is Kubeflow's only cancel.
+
+        In the foreground, so that the resource outlives its pods.
+        """
         before = self.read_state(query)
         if not isinstance(before, Found) or before.reading.finished:
             return before
@@ -125,7 +150,9 @@ class Resources:
         left = []
         if isinstance(found, Found) and pods.terminating(found.reading):
             left.append(f"{job.kind}/{job.cluster}")
-        elif isinstance(found, Found):  # It ended by itself, and stays with the pods that have ended.
+        elif isinstance(
+            found, Found
+        ):  # It ended by itself, and stays with the pods that have ended.
             members = [pod for pod in members if not pods.has_ended(pod)]
         return Found(left + [f"pod/{pods.name(pod)}" for pod in members])
 
@@ -134,9 +161,14 @@ class Resources:
         api = query.api
         operator = self._operator
         try:
-            resources = list(api.items(operator.path(query.namespace))) if is_installed(api, operator) else []
+            resources = (
+                list(api.items(operator.path(query.namespace)))
+                if is_installed(api, operator)
+                else []
+            )
         except ForbiddenError:
-            remark = f"{operator.plural} are left out; ask for list on {operator.plural}.{operator.group}"
+            fix = f"ask for list on {operator.plural}.{operator.group}"
+            remark = f"{operator.plural} are left out; {fix}"
             return Found([], remarks=(remark,))
         if not resources:
             return Found([])
@@ -157,7 +189,9 @@ class Resources:
         known = query.identity
         what = f"{known.kind} {known.cluster!r} in namespace {query.namespace!r} of {query.api}"
         try:
-            resource = query.api.get(self._operator.path(query.namespace, known.cluster), query.budget)
+            resource = query.api.get(
+                self._operator.path(query.namespace, known.cluster), query.budget
+            )
         except NotFoundError:
             return query.absent(f"no {what}")
         seen = SeenJob(

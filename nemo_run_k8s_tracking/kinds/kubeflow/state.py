@@ -51,12 +51,22 @@ def _declared(operator: Operator, resource: Json, members: Sequence[Json]) -> Fi
     if pods.terminating(resource):
         return Finding(State.CANCELLED, "Cancelled", "The job was deleted before it ended.")
     spec = resource.get("spec") or {}
-    if pods.condition(resource, "Suspended") or spec.get("suspend") or spec.get("runPolicy", {}).get("suspend"):
+    if (
+        pods.condition(resource, "Suspended")
+        or spec.get("suspend")
+        or spec.get("runPolicy", {}).get("suspend")
+    ):
         if queue := pods.labels_of(resource).get("kueue.x-k8s.io/queue-name"):
-            return Finding(State.PENDING, "HeldByKueue", f"The job is suspended until Kueue's queue {queue} admits it.")
+            return Finding(
+                State.PENDING,
+                "HeldByKueue",
+                f"The job is suspended until Kueue's queue {queue} admits it.",
+            )
         return Finding(State.PENDING, "Suspended", "The job is suspended.")
     if restarting := pods.condition(resource, "Restarting"):
-        return Finding(State.STARTING, "Restarting", restarting.get("message") or "The job is restarting.")
+        return Finding(
+            State.STARTING, "Restarting", restarting.get("message") or "The job is restarting."
+        )
     return None
 
 
@@ -68,8 +78,16 @@ def _from_pods(operator: Operator, resource: Json, members: Sequence[Json]) -> F
     if members:
         cause = _first_death(operator, members)
         message = cause.message if cause else "Its pods have ended."
-        return Finding(State.RUNNING, "AwaitingOperator", f"{message} The operator has yet to restart or end the job.")
-    return Finding(State.PENDING, "Created", "The job has no pods yet. If that lasts, check that its operator runs.")
+        return Finding(
+            State.RUNNING,
+            "AwaitingOperator",
+            f"{message} The operator has yet to restart or end the job.",
+        )
+    return Finding(
+        State.PENDING,
+        "Created",
+        "The job has no pods yet. If that lasts, check that its operator runs.",
+    )
 
 
 def _says_running(resource: Json) -> bool:
@@ -86,4 +104,6 @@ def _first_death(operator: Operator, members: Sequence[Json]) -> Finding | None:
         return death.reason == pods.DELETED, stopped
 
     deaths = filter(None, (pods.death(pod, operator.container_of(pod)) for pod in members))
-    return min((each for each in deaths if each.state is State.FAILED), key=is_consequence, default=None)
+    return min(
+        (each for each in deaths if each.state is State.FAILED), key=is_consequence, default=None
+    )

@@ -1,4 +1,7 @@
-"""Jobs on a SkyPilot cluster. The head pod has their table, and the server is a slower way to it."""
+"""Jobs on a SkyPilot cluster.
+
+The head pod has their table, and the server is a slower way to it.
+"""
 
 from __future__ import annotations
 
@@ -36,8 +39,8 @@ class SkyPilotKind(Kind):
     def parse_app_id(self, app_id: str) -> list[Identity]:
         """`EXPERIMENT___CLUSTER___TASK___JOB`.
 
-        SkyPilot allows the separator in a cluster's name, though not in a task's. By default a cluster is named
-        after its experiment, so that reading comes first.
+        SkyPilot allows the separator in a cluster's name, though not in a task's. By default a
+        cluster is named after its experiment, so that reading comes first.
         """
         rest, _, job_id = app_id.rpartition(APP_ID_SEPARATOR)
         start, _, task = rest.rpartition(APP_ID_SEPARATOR)
@@ -50,17 +53,24 @@ class SkyPilotKind(Kind):
                 experiment = start[: separator.start()]
                 identity = Identity(kind=KIND, cluster=cluster, job_id=int(job_id), task=task)
                 readings.append(replace(identity, experiment=experiment, app_id=app_id))
-        return sorted(readings, key=lambda each: (each.cluster != each.experiment, len(each.cluster)))
+        return sorted(
+            readings, key=lambda each: (each.cluster != each.experiment, len(each.cluster))
+        )
 
     def with_executor(self, identity: Identity, settings: Json) -> Identity:
         return replace(identity, launch_context=context_of(settings))
 
     def is_on_kubernetes(self, identity: Identity) -> bool:
-        """A launch may have gone to any cloud. Once its pods are found, they are faster and see a death sooner."""
+        """A launch may have gone to any cloud.
+
+        Once its pods are found, they are faster and see a death sooner.
+        """
         return bool(identity.uid or not identity.app_id)
 
     def is_in_use(self, query: Query) -> bool:
-        heads = search.labelled_pods(query.api, query.namespace, retry.ONCE, role=search.HEADS, metadata_only=True)
+        heads = search.labelled_pods(
+            query.api, query.namespace, retry.ONCE, role=search.HEADS, metadata_only=True
+        )
         return any(is_named(pod, query.identity.cluster) for pod in heads)
 
     def target(self, cluster: str, job_id: int | None) -> str:
@@ -71,7 +81,7 @@ class SkyPilotKind(Kind):
 
 
 def context_of(executor: Json) -> str | None:
-    """Return the context that a SkyPilot executor names, as `infra="k8s/CONTEXT"` or as its region."""
+    """Return the context that an executor names, as `infra="k8s/CONTEXT"` or as its region."""
     cloud, _, context = (executor.get("infra") or "").strip().strip("/").partition("/")
     if cloud.lower() == "ssh":
         return f"ssh-{context}"

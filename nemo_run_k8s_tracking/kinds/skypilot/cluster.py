@@ -56,7 +56,7 @@ class Cluster:
 
     @property
     def is_numbered(self) -> bool:
-        """Job groups and pools name their clusters `NAME-NUMBER`, and put no annotation on the pods."""
+        """Job groups and pools name their clusters `NAME-NUMBER`, and annotate no pod."""
         return bool(re.search(r"-[0-9]+$", self.name))
 
     def node_name(self, pod: Json) -> str:
@@ -100,7 +100,11 @@ def is_running(pod: Json) -> bool:
 
 def runs_skypilot(pod: Json) -> bool:
     """Whether the pod has SkyPilot's start script, which will create a job table."""
-    words = [word for each in pod["spec"]["containers"] for word in each.get("command", []) + each.get("args", [])]
+    words = [
+        word
+        for each in pod["spec"]["containers"]
+        for word in each.get("command", []) + each.get("args", [])
+    ]
     return any("skypilot-runtime" in word for word in words)
 
 
@@ -128,7 +132,9 @@ def is_named(pod: Json, name: str) -> bool:
         return False
     # A user's hash may hold dashes, but `2-1a2b3c4d` is the end of a longer name, then a hash.
     hashes = [label[dash.end() :] for dash in re.finditer("-", label)]
-    plausible = [each for each in hashes if each.startswith("sa-") or not re.search(r"-[0-9a-f]{8}$", each)]
+    plausible = [
+        each for each in hashes if each.startswith("sa-") or not re.search(r"-[0-9a-f]{8}$", each)
+    ]
     return any(label_for(name, each) == label for each in plausible)
 
 

@@ -23,7 +23,11 @@ def list_jobs(api: Api, namespace: str | None) -> list[Found[JobStatus]]:
         members[pod["metadata"]["namespace"], label_of(pod)].append(_slim(pod))
     clusters = [Cluster.of(pods) for pods in members.values()]
     unmanaged = [cluster for cluster in clusters if cluster.managed_id is None]
-    return [job for jobs in scope.parallel_map(lambda cluster: jobs_of(api, cluster), unmanaged) for job in jobs]
+    return [
+        job
+        for jobs in scope.parallel_map(lambda cluster: jobs_of(api, cluster), unmanaged)
+        for job in jobs
+    ]
 
 
 def jobs_of(api: Api, cluster: Cluster) -> list[Found[JobStatus]]:
@@ -37,7 +41,13 @@ def jobs_of(api: Api, cluster: Cluster) -> list[Found[JobStatus]]:
     if not seen.table.problem:
         return [Found(status)]
     identity = Identity(kind=KIND, cluster=cluster.label)
-    return [Found(replace(status, notes=(*status.notes, seen.table.problem)), Quality.INFERRED, Facts(identity))]
+    return [
+        Found(
+            replace(status, notes=(*status.notes, seen.table.problem)),
+            Quality.INFERRED,
+            Facts(identity),
+        )
+    ]
 
 
 def _controller(cluster: Cluster) -> JobStatus:
@@ -59,6 +69,12 @@ def _slim(pod: Json) -> Json:
     metadata = {
         **pod["metadata"],
         "managedFields": None,
-        "annotations": {key: value for key, value in annotations.items() if key.startswith("skypilot")},
+        "annotations": {
+            key: value for key, value in annotations.items() if key.startswith("skypilot")
+        },
     }
-    return {**pod, "metadata": metadata, "spec": {**pod["spec"], "containers": containers, "volumes": None}}
+    return {
+        **pod,
+        "metadata": metadata,
+        "spec": {**pod["spec"], "containers": containers, "volumes": None},
+    }

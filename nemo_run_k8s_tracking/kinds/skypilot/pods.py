@@ -47,7 +47,9 @@ class ClusterPods:
         def concerns(metadata: Json) -> bool:
             return any((metadata.get("labels") or {}).get(key) == label for key in LABEL_KEYS)
 
-        with watch.subscribe(query.api, [path("pods", query.namespace)], concerns, min_interval) as changes:
+        with watch.subscribe(
+            query.api, [path("pods", query.namespace)], concerns, min_interval
+        ) as changes:
             cluster = snapshot.pinned_cluster(query)
             while isinstance(cluster, Cluster) and not (cluster.head and is_running(cluster.head)):
                 yield state_of(query, Found(Snapshot(cluster, Table())))
@@ -82,7 +84,13 @@ class ClusterPods:
     def survivors(self, query: Query) -> Answer[Sequence[str]]:
         def in_pod(pod: Json) -> list[str]:
             try:
-                reply = remote.ask(query.api, pod, "table.survivors", {"job_id": query.identity.job_id}, retry.BRIEF)
+                reply = remote.ask(
+                    query.api,
+                    pod,
+                    "table.survivors",
+                    {"job_id": query.identity.job_id},
+                    retry.BRIEF,
+                )
             except NotFoundError:
                 return []
             except TransientError:
@@ -93,7 +101,9 @@ class ClusterPods:
         if not isinstance(found, Found):
             return found
         running = [pod for pod in found.reading.cluster.members if is_running(pod)]
-        return found.giving([process for each in scope.parallel_map(in_pod, running) for process in each])
+        return found.giving(
+            [process for each in scope.parallel_map(in_pod, running) for process in each]
+        )
 
     @answering
     def list_jobs(self, query: ListQuery) -> Answer[Sequence[Found[JobStatus]]]:
@@ -108,7 +118,9 @@ def state_of(query: Query, found: Found[Snapshot]) -> Found[JobStatus] | Unreach
     if seen.worth_retrying and status.state is State.RUNNING:
         return Unreachable(seen.why_no_table, Obstacle.TRANSIENT)
     if status.state is State.RUNNING or (seen.table.problem and not status.finished):
-        status = replace(status, notes=(*status.notes, f"Inferred from the pods, since {seen.why_no_table}."))
+        status = replace(
+            status, notes=(*status.notes, f"Inferred from the pods, since {seen.why_no_table}.")
+        )
         return found.giving(status, Quality.INFERRED, _no_table_remark(seen))
     return found.giving(status)
 
@@ -127,7 +139,9 @@ def log_of(query: Query, found: Found[Snapshot], request: LogRequest) -> Answer[
     return _containers(query, found, request)
 
 
-def _watch_table(query: Query, cluster: Cluster, changes: watch.Subscription) -> Iterator[Answer[JobStatus]]:
+def _watch_table(
+    query: Query, cluster: Cluster, changes: watch.Subscription
+) -> Iterator[Answer[JobStatus]]:
     request = snapshot.table_request(cluster, job_id=query.identity.job_id)
     last: tuple[Cluster, Table] | None = None
     for message, _ in remote.messages(query.api, cluster.members[0], "table.watch", request):
@@ -153,7 +167,9 @@ def _has_files_without_row(query: Query, seen: Snapshot) -> bool:
         return False
     if seen.table.problem:
         return True
-    has_lost_its_head = seen.cluster.head not in living and (query.verified or runs_skypilot(living[0]))
+    has_lost_its_head = seen.cluster.head not in living and (
+        query.verified or runs_skypilot(living[0])
+    )
     return has_lost_its_head and seen.status().finished
 
 
@@ -167,9 +183,16 @@ def _node_files(query: Query, found: Found[Snapshot], request: LogRequest) -> An
 
 def _containers(query: Query, found: Found[Snapshot], request: LogRequest) -> Answer[Log]:
     cluster = found.reading.cluster
-    members = cluster.members if request.node is None else cluster.members[request.node : request.node + 1]
+    members = (
+        cluster.members
+        if request.node is None
+        else cluster.members[request.node : request.node + 1]
+    )
     if not members:
-        return Refused(f"the cluster has {len(cluster.members)} pod(s); --node takes 0 to {len(cluster.members) - 1}")
+        return Refused(
+            f"the cluster has {len(cluster.members)} pod(s); "
+            f"--node takes 0 to {len(cluster.members) - 1}"
+        )
 
     def node_of(pod: Json) -> str | None:
         return cluster.node_name(pod) if len(members) > 1 else None
@@ -186,16 +209,26 @@ def _why_not_cancel(seen: Snapshot) -> Refused | Unreachable | None:
     cluster = seen.cluster
     if cluster.managed_id is not None:
         return Refused(
-            f"{cluster.name} runs a managed job, which would be recovered; cancel managed/{cluster.managed_id}"
+            f"{cluster.name} runs a managed job, which would be recovered; "
+            f"cancel managed/{cluster.managed_id}"
         )
     if seen.table.has_controller:
         return Refused(
-            f"{cluster.name} is a job group's or a pool's; cancel the managed/ID that `sky jobs queue` shows"
+            f"{cluster.name} is a job group's or a pool's; "
+            "cancel the managed/ID that `sky jobs queue` shows"
         )
     if not seen.row:
-        why = seen.table.problem or f"there is no job in its pods to cancel. {seen.status().message}"
-        advice = "" if state.may_have_controller(cluster, seen.table) else f" {state.how_to_remove(cluster.name)}"
+        why = (
+            seen.table.problem or f"there is no job in its pods to cancel. {seen.status().message}"
+        )
+        advice = (
+            ""
+            if state.may_have_controller(cluster, seen.table)
+            else f" {state.how_to_remove(cluster.name)}"
+        )
         return Unreachable(f"{why.rstrip('.')}.{advice}")
     if seen.row.status == "INIT":
-        return Unreachable("SkyPilot is still submitting the job, and cannot cancel it yet; try again in a moment")
+        return Unreachable(
+            "SkyPilot is still submitting the job, and cannot cancel it yet; try again in a moment"
+        )
     return None

@@ -54,14 +54,19 @@ class NoPythonError(CannotAskError):
 def messages(
     api: Api, pod: Json, function: str, request: Json, finish: Callable[[], bool] = lambda: False
 ) -> Iterator[tuple[Json, bytes]]:
-    """Run `MODULE.FUNCTION` once, and yield each message with its payload. A long payload comes in parts."""
+    """Run `MODULE.FUNCTION` once, and yield each message with its payload.
+
+    A long payload comes in parts.
+    """
     module, _, name = function.partition(".")
     # Only the cancel needs the pod's packages. Without them Python starts faster.
     flags = "-E" if module == "cancel" else "-ISB"
     command = ["sh", "-c", _SHELL, "sh", flags, "-c", _LOADER]
     order = {"modules": [_source("common"), _source(module)], "function": name, "request": request}
     with _explaining_failures(api, pod, module):
-        process = Process(api, pod["metadata"]["namespace"], pods.name(pod), container_of(pod), command)
+        process = Process(
+            api, pod["metadata"]["namespace"], pods.name(pod), container_of(pod), command
+        )
         with contextlib.closing(process):
             process.write(json.dumps(order).encode() + b"\n")
             pinged_at = time.monotonic()
@@ -105,7 +110,9 @@ def parse(frames: Iterable[bytes]) -> Iterator[tuple[Json, bytes]]:
                 header = json.loads(held)
                 owed = int(header["size"])
             except (ValueError, KeyError, TypeError):
-                raise CannotAskError(f"the pod's Python printed something unexpected: {held[:80]!r}") from None
+                raise CannotAskError(
+                    f"the pod's Python printed something unexpected: {held[:80]!r}"
+                ) from None
             held = b""
             if not owed:
                 yield header, b""

@@ -82,7 +82,7 @@ class Row:
 
 
 def causing_code(exit_codes: str) -> int | None:
-    """Return the code that caused a failure: 137 beside another is SkyPilot stopping the other nodes."""
+    """Return the code that caused a failure. 137 beside another is SkyPilot's clean-up."""
     failures = [int(code) for code in re.findall(r"-?\d+", exit_codes) if int(code)]
     if not failures:
         return None
@@ -97,7 +97,9 @@ def node_count(resources: str | None) -> int:
 
 def unknown_state(name: str, ended: bool) -> tuple[State, str, str]:
     """Return the state, reason and message for one that a newer SkyPilot has added."""
-    message = f"SkyPilot reports the state {name}, which this package does not know; try upgrading it."
+    message = (
+        f"SkyPilot reports the state {name}, which this package does not know; try upgrading it."
+    )
     return State.UNKNOWN, ENDED_UNKNOWN if ended else "UnknownState", message
 
 
@@ -110,9 +112,13 @@ def status_of(row: Row, unfinished: Sequence[Row] = ()) -> JobStatus:
     state, reason, message = _STATES.get(row.status) or unknown_state(row.status, row.ended)
     if state is State.FAILED:
         message = with_exit_code(message, row.exit_code)
-    ahead = [str(each.job_id) for each in unfinished[: _JOBS_NAMED_AHEAD + 1] if each.job_id < row.job_id]
+    ahead = [
+        str(each.job_id) for each in unfinished[: _JOBS_NAMED_AHEAD + 1] if each.job_id < row.job_id
+    ]
     if state is State.PENDING and ahead:
-        named = ", ".join(ahead[:_JOBS_NAMED_AHEAD]) + (" and more" if len(ahead) > _JOBS_NAMED_AHEAD else "")
+        named = ", ".join(ahead[:_JOBS_NAMED_AHEAD]) + (
+            " and more" if len(ahead) > _JOBS_NAMED_AHEAD else ""
+        )
         message = f"The job is queued behind job {named}. It starts when that ends or is cancelled."
     return JobStatus(
         state=state,
@@ -129,10 +135,15 @@ def status_of(row: Row, unfinished: Sequence[Row] = ()) -> JobStatus:
 
 
 def pick(rows: Sequence[Row], query: Query, clock_ahead: float, slack: float) -> Found[Row] | None:
-    """Return the query's row. If it names no job, that is the latest, or for a cancel the only unfinished one."""
+    """Return the query's row.
+
+    If it names no job, that is the latest, or for a cancel the only unfinished one.
+    """
     known = query.identity
     if known.job_id is not None:
-        ours = [row for row in rows if match(known, row.seen(clock_ahead, slack)) is not Match.OTHER]
+        ours = [
+            row for row in rows if match(known, row.seen(clock_ahead, slack)) is not Match.OTHER
+        ]
         return Found(ours[0], facts=_facts(ours[0], query)) if ours else None
     unfinished = [row for row in rows if not row.ended]
     candidates = unfinished if query.for_cancel and unfinished else rows
@@ -141,8 +152,12 @@ def pick(rows: Sequence[Row], query: Query, clock_ahead: float, slack: float) ->
     row = max(candidates, key=lambda each: each.job_id)
     facts = _facts(row, query)
     if any(each is not row for each in unfinished):
-        choices = tuple(f"--job {each.job_id}  ({each.job_name}, {each.status})" for each in unfinished)
-        facts = replace(facts, cancel_refusal=Refused(f"say which job of {known.cluster} to cancel:", choices))
+        choices = tuple(
+            f"--job {each.job_id}  ({each.job_name}, {each.status})" for each in unfinished
+        )
+        facts = replace(
+            facts, cancel_refusal=Refused(f"say which job of {known.cluster} to cancel:", choices)
+        )
     remark = f"using job {row.job_id}, the latest on {known.cluster}; --job picks another"
     return Found(row, facts=facts, remarks=() if query.for_cancel else (remark,))
 

@@ -19,19 +19,29 @@ _LABELLED = (LABEL_KEYS[0], f"{LABEL_KEYS[1]},!{LABEL_KEYS[0]}")
 
 
 def labelled_pods(
-    api: Api, namespace: str | None, budget: retry.Budget, *, role: str = "", metadata_only: bool = False
+    api: Api,
+    namespace: str | None,
+    budget: retry.Budget,
+    *,
+    role: str = "",
+    metadata_only: bool = False,
 ) -> Iterator[Json]:
     for labelled in _LABELLED:
         selector = f"{labelled},{role}" if role else labelled
         yield from api.items(
-            path("pods", namespace), labelSelector=selector, metadata_only=metadata_only, budget=budget
+            path("pods", namespace),
+            labelSelector=selector,
+            metadata_only=metadata_only,
+            budget=budget,
         )
 
 
 def fetch(api: Api, namespace: str, label: str, budget: retry.Budget) -> Cluster | None:
-    """Return the cluster with that label, which is a value read from a pod and never a user's text."""
+    """Return the cluster with that label, which is read from a pod and never a user's text."""
     for key in LABEL_KEYS:
-        if members := list(api.items(path("pods", namespace), labelSelector=f"{key}={label}", budget=budget)):
+        if members := list(
+            api.items(path("pods", namespace), labelSelector=f"{key}={label}", budget=budget)
+        ):
             return Cluster.of(members)
     return None
 
@@ -44,7 +54,7 @@ def fetch_all(api: Api, pods: list[Json], budget: retry.Budget) -> list[Cluster]
 
 
 class Search:
-    """Looks for clusters in the query's namespace, then in all if that is a guess and the account may."""
+    """Looks for clusters in the query's namespace, then in all if that one is only a guess."""
 
     def __init__(self, query: Query, wanted: Callable[[Json], bool]) -> None:
         self.denial: str | None = None
@@ -56,17 +66,25 @@ class Search:
         """Yield the clusters found by each wider look."""
         query = self._query
         seen: set[tuple[str, str]] = set()
-        for namespace in [query.namespace, None] if query.namespace_is_a_guess else [query.namespace]:
+        for namespace in (
+            [query.namespace, None] if query.namespace_is_a_guess else [query.namespace]
+        ):
             for role in (HEADS, _WORKERS):  # Workers are looked at only in case the head is gone.
                 try:
-                    listed = labelled_pods(query.api, namespace, query.budget, role=role, metadata_only=True)
+                    listed = labelled_pods(
+                        query.api, namespace, query.budget, role=role, metadata_only=True
+                    )
                     wanted = [pod for pod in listed if self._wanted(pod)]
                 except ForbiddenError as error:
                     if namespace:
                         self.denial = str(error)
                     break
                 self._looked_everywhere = namespace is None
-                new = [pod for pod in wanted if (pod["metadata"]["namespace"], label_of(pod)) not in seen]
+                new = [
+                    pod
+                    for pod in wanted
+                    if (pod["metadata"]["namespace"], label_of(pod)) not in seen
+                ]
                 clusters = fetch_all(query.api, new, query.budget)
                 seen |= {(cluster.namespace, cluster.label) for cluster in clusters}
                 yield clusters
@@ -75,11 +93,15 @@ class Search:
         """Return the answer for when no round held the job."""
         if self.denial:
             return Unreachable(f"{self.denial}; ask for list on pods, or pass -n")
-        where = "any namespace" if self._looked_everywhere else f"namespace {self._query.namespace!r}"
+        where = (
+            "any namespace" if self._looked_everywhere else f"namespace {self._query.namespace!r}"
+        )
         fix = "check --context" if self._looked_everywhere else "check -n and --context"
         return Absent(f"no pods of {what} in {where} of {self._query.api}; {hint or fix}")
 
 
 def choices(clusters: list[Cluster]) -> tuple[str, ...]:
     """Return how to ask for each."""
-    return tuple(f"{each.label} -n {each.namespace}  (user {each.user or 'unknown'})" for each in clusters)
+    return tuple(
+        f"{each.label} -n {each.namespace}  (user {each.user or 'unknown'})" for each in clusters
+    )

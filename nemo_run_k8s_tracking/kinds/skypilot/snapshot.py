@@ -60,7 +60,9 @@ def read_table(api: Api, cluster: Cluster, budget: retry.Budget, **wanted: objec
         return Snapshot(cluster, Table())
     except (CannotAskError, NotFoundError) as error:
         worth_retrying = isinstance(error, TransientError | NotFoundError)
-        return Snapshot(cluster, Table(problem=str(error)), exec_failed=True, worth_retrying=worth_retrying)
+        return Snapshot(
+            cluster, Table(problem=str(error)), exec_failed=True, worth_retrying=worth_retrying
+        )
     return Snapshot(cluster, Table.parse(message))
 
 
@@ -88,7 +90,9 @@ def pinned_cluster(query: Query) -> Cluster | Absent:
 
 def examine(query: Query, cluster: Cluster, for_log: bool = False) -> Found[Snapshot] | None:
     """Returns None if the table shows that the job is not in this cluster."""
-    snapshot = read_table(query.api, cluster, query.budget, job_id=query.identity.job_id, first_lines=for_log)
+    snapshot = read_table(
+        query.api, cluster, query.budget, job_id=query.identity.job_id, first_lines=for_log
+    )
     return with_row(query, snapshot)
 
 
@@ -118,21 +122,27 @@ def _search(query: Query, for_log: bool) -> Answer[Snapshot]:
             return answer
         passed_over += clusters
     if known.server and not searching.denial:  # They were here, though no row tied them to the job.
-        return query.absent(f"its pods are no longer in namespace {query.namespace!r} of {query.api}")
+        return query.absent(
+            f"its pods are no longer in namespace {query.namespace!r} of {query.api}"
+        )
     if passed_over:
         return _holds_other_jobs(query, passed_over[0])
     clash = f"names differ in case, dots and underscores, and there is {', '.join(sorted(alike))}"
     return searching.miss(f"cluster {known.cluster!r}", clash if alike else "")
 
 
-def _choose(query: Query, clusters: list[Cluster], for_log: bool) -> Found[Snapshot] | Refused | None:
+def _choose(
+    query: Query, clusters: list[Cluster], for_log: bool
+) -> Found[Snapshot] | Refused | None:
     """Return the one of the clusters of the job's name that holds it."""
     known = query.identity
     if len(clusters) > 1 and known.is_only_a_name:
         return _ambiguous(query, clusters)
     for cluster in clusters:
         if cluster.is_controller:
-            return Refused(f"{cluster.name} is SkyPilot's controller, not a job; ask for managed/ID")
+            return Refused(
+                f"{cluster.name} is SkyPilot's controller, not a job; ask for managed/ID"
+            )
     old_enough = [cluster for cluster in clusters if _could_host(query, cluster)]
     examined = scope.parallel_map(lambda cluster: examine(query, cluster, for_log), old_enough)
     found = [each for each in examined if each]
@@ -150,7 +160,8 @@ def _with_place(query: Query, found: Found[Snapshot]) -> Found[Snapshot]:
     is_known_by_time = known.submitted_at is not None or known.launched_before is not None
     identity = query.seen_in(cluster.namespace).filled_from(found.facts.identity or known)
     if not known.app_id:
-        identity = replace(identity, cluster=cluster.name)  # It may have been asked for by its label.
+        # It may have been asked for by its label.
+        identity = replace(identity, cluster=cluster.name)
     # A launched job is tied to pods by its row. Without one, they are looked for afresh each time.
     if found.reading.row or not is_known_by_time:
         identity = replace(identity, uid=pods.uid(cluster.members[0]), label=cluster.label)
@@ -158,7 +169,9 @@ def _with_place(query: Query, found: Found[Snapshot]) -> Found[Snapshot]:
     if cluster.namespace == query.namespace:
         return replace(found, facts=facts)
     if not is_known_by_time:
-        refusal = Refused(f"{known.cluster} is in another namespace; to cancel it, pass -n {cluster.namespace}")
+        refusal = Refused(
+            f"{known.cluster} is in another namespace; to cancel it, pass -n {cluster.namespace}"
+        )
         facts = replace(facts, cancel_refusal=refusal)
     remark = f"found {known.cluster} in namespace {cluster.namespace!r}, not in {query.namespace!r}"
     return replace(found, facts=facts, remarks=(remark, *found.remarks))
@@ -172,8 +185,14 @@ def _could_host(query: Query, cluster: Cluster) -> bool:
 def _holds_other_jobs(query: Query, cluster: Cluster) -> Absent:
     place = f"cluster {cluster.name!r} in namespace {cluster.namespace!r} of {query.api}"
     if query.identity.is_only_a_name:
-        return Absent(f"{place} has no job {query.identity.job_id}; `nemo-k8s ls` shows its jobs", Absence.NAME_TAKEN)
-    return Absent(f"{place} is another launch under the same name, and does not hold this job", Absence.NAME_TAKEN)
+        return Absent(
+            f"{place} has no job {query.identity.job_id}; `nemo-k8s ls` shows its jobs",
+            Absence.NAME_TAKEN,
+        )
+    return Absent(
+        f"{place} is another launch under the same name, and does not hold this job",
+        Absence.NAME_TAKEN,
+    )
 
 
 def _ambiguous(query: Query, clusters: list[Cluster]) -> Refused:

@@ -1,7 +1,7 @@
 """A job's state, from its row and its pods. No I/O.
 
-The row is the truth, but it stays at RUNNING for minutes after its driver or a worker has died, so the pods can
-overrule it. With no row, the state is inferred from the pods alone.
+The row is the truth, but it stays at RUNNING for minutes after its driver or a worker has died, so
+the pods can overrule it. With no row, the state is inferred from the pods alone.
 """
 
 from __future__ import annotations
@@ -30,7 +30,10 @@ _NO_CAUSE = (pods.DELETED, "Completed")
 
 @dataclass(frozen=True)
 class Table:
-    """What was read in the head pod. `rows` is None where there is no table, and `problem` says why not."""
+    """What was read in the head pod.
+
+    `rows` is None where there is no table, and `problem` says why not.
+    """
 
     rows: tuple[Row, ...] | None = None
     dead_drivers: frozenset[int] = frozenset()
@@ -46,7 +49,9 @@ class Table:
     def parse(cls, message: Json) -> Table:
         if "error" in message:
             return cls(problem=f"the job table cannot be read ({message['error']})")
-        first_lines = [combined.parse(bytes.fromhex(line)) for line in message.get("first_lines", [])]
+        first_lines = [
+            combined.parse(bytes.fromhex(line)) for line in message.get("first_lines", [])
+        ]
         return cls(
             rows=None if message["rows"] is None else tuple(map(Row.parse, message["rows"])),
             dead_drivers=frozenset(message["dead_drivers"]),
@@ -68,7 +73,7 @@ class Table:
 
 
 def may_have_controller(cluster: Cluster, table: Table) -> bool:
-    """Whether SkyPilot may have made the cluster for a managed job or a pool, and so will remove or replace it."""
+    """Whether it may be a managed job's or a pool's, which SkyPilot will remove or replace."""
     if cluster.managed_id is not None:
         return True
     return cluster.is_numbered and table.has_controller is not False
@@ -80,17 +85,21 @@ def from_row(cluster: Cluster, table: Table, row: Row) -> JobStatus:
     if not row.ended and loss:
         status = _overruled(status, loss)
     elif not row.ended and row.job_id in table.dead_drivers:
-        message = f"SkyPilot's driver for the job has died in pod {pods.name(cluster.members[0])}. {_RELAUNCH}"
+        head = pods.name(cluster.members[0])
+        message = f"SkyPilot's driver for the job has died in pod {head}. {_RELAUNCH}"
         status = _overruled(status, Finding(State.FAILED, "DriverDied", message))
     elif status.state is State.FAILED and loss and cluster.managed_id is not None:
-        status = _overruled(status, loss)  # The other ranks fail when one is lost, and that is recovered from.
+        # The other ranks fail when one is lost, and that is recovered from.
+        status = _overruled(status, loss)
     elif status.state is State.FAILED:
         status = _with_cause(status, cluster, table)
 
     silent = [pods.name(pod) for pod in cluster.members if pods.node_is_silent(pod)]
     notes = [f"The node of pod {name} is not responding." for name in silent]
     if row.submitted_at is None:
-        notes.append("The job table has no submission time, so only the job's id and name identify it.")
+        notes.append(
+            "The job table has no submission time, so only the job's id and name identify it."
+        )
     is_idle = table.busy_job_ids <= ({row.job_id} if status.finished else set())
     return _placed(replace(status, notes=tuple(notes)), cluster, table, is_idle)
 
@@ -106,7 +115,9 @@ def _end_of_pods(cluster: Cluster) -> Finding | None:
     deaths = _deaths(cluster)
     first = deaths[0] if deaths else None
     head_is_deleted = cluster.head is None or (
-        first and first.reason == pods.DELETED and pods.death(cluster.head, container_of(cluster.head))
+        first
+        and first.reason == pods.DELETED
+        and pods.death(cluster.head, container_of(cluster.head))
     )
     if first and first.reason not in _NO_CAUSE:
         return first
@@ -122,14 +133,21 @@ def _wait_of_pods(cluster: Cluster, table: Table) -> Finding:
     if wait := pods.foremost_wait(cluster.members, container_of):
         return wait
     if pods.node_is_silent(head):
-        message = f"The node of pod {pods.name(head)} is not responding. Kubernetes evicts the pod if it stays away."
+        message = (
+            f"The node of pod {pods.name(head)} is not responding. "
+            "Kubernetes evicts the pod if it stays away."
+        )
         return Finding(State.UNKNOWN, "NodeNotReady", message)
     if table.rows is not None:
-        return Finding(State.STARTING, "NoJobYet", "The cluster is up, and the job has not been submitted yet.")
+        return Finding(
+            State.STARTING, "NoJobYet", "The cluster is up, and the job has not been submitted yet."
+        )
     if runs_skypilot(head) and not table.problem:
         provisioning = "The pods are up, and SkyPilot is still setting them up."
         return _restart(head) or Finding(State.STARTING, "Provisioning", provisioning)
-    return Finding(State.RUNNING, "PodsRunning", "The pods are running; the job in them may have ended.")
+    return Finding(
+        State.RUNNING, "PodsRunning", "The pods are running; the job in them may have ended."
+    )
 
 
 def _deaths(cluster: Cluster, by: float = math.inf) -> list[Finding]:
@@ -140,34 +158,51 @@ def _deaths(cluster: Cluster, by: float = math.inf) -> list[Finding]:
         death = pods.death(pod, container_of(pod))
         if death and (pods.died_at(pod, container_of(pod)) or 0) <= by:
             deaths.append(death)
-    return sorted(deaths, key=lambda each: (likeliness.get(each.reason or "", 0), each.exit_code == rows.KILLED))
+    return sorted(
+        deaths,
+        key=lambda each: (likeliness.get(each.reason or "", 0), each.exit_code == rows.KILLED),
+    )
 
 
 def _loss(cluster: Cluster, row: Row) -> Finding | None:
     """Return the death that the job cannot survive, if there is one."""
     alive = [pod for pod in cluster.members if not pods.death(pod, container_of(pod))]
-    original = {pods.name(pod) for pod in alive if not is_replacement(pods.created(pod), row.started_at)}
+    original = {
+        pods.name(pod) for pod in alive if not is_replacement(pods.created(pod), row.started_at)
+    }
     if cluster.head in alive and len(original) >= row.nodes:
         return None
     if deaths := _deaths(cluster):
         return replace(deaths[0], state=State.FAILED)
     workers = [f"{cluster.label}-worker{number}" for number in range(1, row.nodes)]
     missing = [name for name in workers if name not in original]
-    who = f"Pod {', '.join(missing)} is" if len(missing) == row.nodes - len(original) else "A worker pod is"
+    who = (
+        f"Pod {', '.join(missing)} is"
+        if len(missing) == row.nodes - len(original)
+        else "A worker pod is"
+    )
     return Finding(State.FAILED, "WorkerLost", f"{who} gone. {_RELAUNCH}")
 
 
 def _with_cause(status: JobStatus, cluster: Cluster, table: Table) -> JobStatus:
-    """When a pod dies, the other ranks fail with codes of their own, and those are all that the row holds."""
+    """When a pod dies, the row holds only the codes with which the other ranks then failed."""
     deaths = _deaths(cluster, by=(status.ended_at or math.inf) + _DEATH_REPORT_SECONDS)
     if deaths and deaths[0].reason not in _NO_CAUSE:
-        return replace(status, reason=deaths[0].reason, message=f"{status.message} {deaths[0].message}")
+        return replace(
+            status, reason=deaths[0].reason, message=f"{status.message} {deaths[0].message}"
+        )
     if status.exit_code not in (rows.KILLED, -9):
         return status
     if table.oom_kills:
-        why = f"Pod {pods.name(cluster.members[0])} has run out of memory. Ask for more, or use less."
+        why = (
+            f"Pod {pods.name(cluster.members[0])} has run out of memory. Ask for more, or use less."
+        )
         return replace(status, reason="OOMKilled", message=f"{status.message} {why}")
-    return replace(status, reason="Killed", message=f"{status.message} It was killed, often for lack of memory.")
+    return replace(
+        status,
+        reason="Killed",
+        message=f"{status.message} It was killed, often for lack of memory.",
+    )
 
 
 def _restart(head: Json) -> Finding | None:

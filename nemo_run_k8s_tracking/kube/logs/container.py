@@ -28,7 +28,9 @@ class _LimitReached(Exception):
 
 
 class ContainerLog:
-    def __init__(self, api: Api, pod: Json, origin: Origin, options: LogOptions, emit: Emit) -> None:
+    def __init__(
+        self, api: Api, pod: Json, origin: Origin, options: LogOptions, emit: Emit
+    ) -> None:
         self.pod = pod  # as last seen
         self.origin = origin
         self.name = origin.container or ""
@@ -36,7 +38,9 @@ class ContainerLog:
         self._api = api
         self._options = options
         self._emit = emit
-        self._endpoint = Endpoint(api, pod["metadata"]["namespace"], pods.name(pod), self.name, options)
+        self._endpoint = Endpoint(
+            api, pod["metadata"]["namespace"], pods.name(pod), self.name, options
+        )
         self._reader = Reader(self._endpoint, self._on_pieces)
         self._filter = Filter(options)
         self._once = notices.Once()
@@ -117,7 +121,9 @@ class ContainerLog:
 
     def _get_pod(self) -> Event:
         try:
-            pod = self._api.get(path("pods", self._endpoint.namespace, self._endpoint.pod), self._budget)
+            pod = self._api.get(
+                path("pods", self._endpoint.namespace, self._endpoint.pod), self._budget
+            )
         except NotFoundError:
             return follower.Gone(self.has_run)
         if pods.uid(pod) != self.origin.uid:
@@ -187,11 +193,17 @@ class ContainerLog:
             return
         self._last_gap_after = stamp
         after = f" after {stamp}" if stamp else ""
-        self._emit(Gap(f"lines of {self}{after} may be missing: {loss.value}", self.origin.pod, self.name))
+        self._emit(
+            Gap(f"lines of {self}{after} may be missing: {loss.value}", self.origin.pod, self.name)
+        )
 
     def _explain_wait(self) -> None:
         wait = pods.wait(self.pod, self.name)
-        why = events.explain_wait(self._api, self.pod, wait).message if wait else "It has not started."
+        why = (
+            events.explain_wait(self._api, self.pod, wait).message
+            if wait
+            else "It has not started."
+        )
         timeout = self._options.pod_running_timeout
         if timeout is not None and time.monotonic() - self._endpoint.began > timeout:
             raise CannotAskError(f"{self} did not start within --pod-running-timeout. {why}")
@@ -211,5 +223,5 @@ class ContainerLog:
 
 
 def _next_pause(pause: float, busy: bool) -> float:
-    """Time with no connection is when lines are lost, so only rounds that end at once are spaced."""
+    """Lines are lost between connections, so only rounds that end at once are spaced."""
     return _BUSY_PAUSE if busy else min(max(pause * 2, _SHORTEST_POLL), _LONGEST_POLL)

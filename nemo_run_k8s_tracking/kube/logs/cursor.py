@@ -30,7 +30,10 @@ _LONGEST_UNSTAMPED = 16 * lines.LONGEST_LINE
 
 
 class KubeletError(CannotAskError):
-    """The kubelet reported an error in the body of an HTTP 200. Unlike log lines, it has no stamp."""
+    """The kubelet reported an error in the body of an HTTP 200.
+
+    Unlike log lines, it has no stamp.
+    """
 
 
 class PlaceLost(Exception):
@@ -146,7 +149,7 @@ class Cursor:
         return bool(found)
 
     def find_line_start(self, whole_log: Iterable[bytes]) -> None:
-        """Move a place that a tail made in mid-line to the same byte of the line as it is replayed."""
+        """Move a place that a tail made in mid-line to the same byte of the replayed line."""
         stamp, _, text = self._heads[-1].partition(b" ")
         length = self._sent - len(stamp) - 1
         latest = _time(stamp)
@@ -158,7 +161,10 @@ class Cursor:
                     self._sent = start + length
 
     def _in_bulk(self, block: bytes) -> list[Piece]:
-        """Take the usual block, which is all new and whole lines, in a few calls. Else return []."""
+        """Take the usual block, which is all new and whole lines, in a few calls.
+
+        Else return [].
+        """
         settled = not (self._seeking or self._to_skip or self._unstamped or self._line_open)
         if not (settled and self._at_line_start and block.endswith(b"\n")):
             return []

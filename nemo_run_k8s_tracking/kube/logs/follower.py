@@ -99,7 +99,12 @@ class Container:
         pod_ended = pods.has_ended(pod)
         restarts = status.get("restartCount", 0)
         last_id = status.get("lastState", {}).get("terminated", {}).get("containerID")
-        if "waiting" in state and restarts and last_id and status.get("containerID", last_id) != last_id:
+        if (
+            "waiting" in state
+            and restarts
+            and last_id
+            and status.get("containerID", last_id) != last_id
+        ):
             restarts -= 1  # The next run is created and counted, but the last one is still served.
         return cls(
             restarts=restarts,
@@ -258,7 +263,9 @@ def _after_previous(position: Position, event: Event) -> Position:
     found = isinstance(event, Read) and _is_in_step(position, event)
     if position.step is Step.FINISH_PREVIOUS:
         if not found:
-            position = _report(position, Loss.DROPPED if isinstance(event, Refused) else Loss.ROTATED)
+            position = _report(
+                position, Loss.DROPPED if isinstance(event, Refused) else Loss.ROTATED
+            )
         position = replace(position, run=position.container.restarts, place=Place.START)
     elif found:
         position = replace(position, place=Place.END)
@@ -306,7 +313,7 @@ def _is_in_step(position: Position, event: Read) -> bool:
 
 
 def _on_refused(position: Position) -> Position:
-    """The kubelet refuses for a moment around a restart, and for good once a container is removed."""
+    """The kubelet refuses briefly around a restart, and for good once a container is removed."""
     container = position.container
     if position.mode is not Mode.FOLLOW:
         return _go(position, Step.FAIL)

@@ -41,7 +41,10 @@ class LogOptions:
 
 
 class Filter:
-    """Shapes one container's output. The server cannot count bytes, since it always sends us stamps."""
+    """Shapes one container's output.
+
+    The server cannot count bytes, since it always sends us stamps.
+    """
 
     def __init__(self, options: LogOptions) -> None:
         self.done = False

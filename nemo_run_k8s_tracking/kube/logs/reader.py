@@ -84,7 +84,10 @@ class Reader:
                 raise
 
     def read(self, budget: retry.Budget, previous: bool = False, tail: int | None = None) -> None:
-        """Read a file to its present end. `tail` counts records, and applies if nothing was read yet."""
+        """Read a file to its present end.
+
+        `tail` counts records, and applies if nothing was read yet.
+        """
         attempt = functools.partial(self._ends_cleanly, previous, tail)
         lines_begun = 0
         ends: list[int] = []
@@ -94,7 +97,8 @@ class Reader:
             if self.cursor.lines_begun != lines_begun:
                 lines_begun = self.cursor.lines_begun
                 ends.clear()
-            # An end in mid-line may be a cut that a proxy has wound up cleanly. Reading again tells.
+            # An end in mid-line may be a cut that a proxy has wound up cleanly. Reading again
+            # tells.
             end = self.cursor.unfinished
             if not end or end in ends or len(ends) >= _READINGS_OF_A_GROWING_LINE:
                 self.flush()
@@ -126,7 +130,9 @@ class Reader:
             return False
         return True
 
-    def _request(self, follow: bool = False, previous: bool = False, tail: int | None = None) -> None:
+    def _request(
+        self, follow: bool = False, previous: bool = False, tail: int | None = None
+    ) -> None:
         if self._withheld:
             self._withheld = []
             self.cursor = Cursor()

@@ -59,7 +59,9 @@ class OnePod:
         except NotFoundError as error:
             if self._uid:
                 return []
-            raise NotFoundError(f"{error}, namespace {self.namespace!r}; check the name and -n") from None
+            raise NotFoundError(
+                f"{error}, namespace {self.namespace!r}; check the name and -n"
+            ) from None
         self._uid = self._uid or pods.uid(pod)
         return [pod] if pods.uid(pod) == self._uid else []
 
@@ -80,7 +82,9 @@ class Labelled:
         listing = path("pods", self._namespace)
         try:
             if self._known:
-                heads = self._api.items(listing, labelSelector=self._selector, metadata_only=True, budget=budget)
+                heads = self._api.items(
+                    listing, labelSelector=self._selector, metadata_only=True, budget=budget
+                )
                 if [_version(pod) for pod in heads] == list(self._known):
                     return list(self._known.values())
             found = self._api.items(listing, labelSelector=self._selector, budget=budget)
@@ -98,7 +102,7 @@ def _version(pod: Json) -> str:
 
 
 class Workload:
-    """The pods of a Deployment, Job or the like: all, or the best one until it ends and another takes over."""
+    """The pods of a Deployment, Job or the like: all, or the best one until another takes over."""
 
     def __init__(self, api: Api, namespace: str, resource: str, all_pods: bool) -> None:
         self._api = api
@@ -107,7 +111,9 @@ class Workload:
         try:
             workload = api.get(resource)
         except NotFoundError as error:
-            raise NotFoundError(f"{error}, namespace {namespace!r}; check the name and -n") from None
+            raise NotFoundError(
+                f"{error}, namespace {namespace!r}; check the name and -n"
+            ) from None
         self._labelled = Labelled(api, namespace, _selector_of(workload))
         self._chosen: str | None = None
         self._passed_over: set[str] = set()
@@ -120,7 +126,10 @@ class Workload:
             self._chosen = pods.uid(found[0])
             self._passed_over = {pods.uid(pod) for pod in found if pods.has_ended(pod)}
             if len(found) > 1:
-                notices.say(f"found {len(found)} pods, using pod/{pods.name(found[0])}; --all-pods reads them all")
+                notices.say(
+                    f"found {len(found)} pods, using pod/{pods.name(found[0])}; "
+                    "--all-pods reads them all"
+                )
         elif not any(pods.uid(pod) == self._chosen and not pods.has_ended(pod) for pod in found):
             self._passed_over.add(self._chosen)
             successors = (uid for uid in map(pods.uid, found) if uid not in self._passed_over)
@@ -155,7 +164,9 @@ def _selector_of(workload: Json) -> str:
     terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
     terms += map(_term_of, selector.get("matchExpressions", []))
     if not terms:
-        raise UsageError(f"{workload['kind']} {pods.name(workload)} has no selector; name a pod instead")
+        raise UsageError(
+            f"{workload['kind']} {pods.name(workload)} has no selector; name a pod instead"
+        )
     return ",".join(terms)
 
 
@@ -188,7 +199,10 @@ def containers(pod: Json, options: LogOptions, once: notices.Once) -> list[str]:
     if options.all_containers:
         return names
     if options.container and options.container not in names:
-        raise UsageError(f"pod {pods.name(pod)} has no container {options.container!r}; -c takes: {', '.join(names)}")
+        raise UsageError(
+            f"pod {pods.name(pod)} has no container {options.container!r}; "
+            f"-c takes: {', '.join(names)}"
+        )
     usual = options.usual_container if options.usual_container in names else None
     chosen = options.container or usual or pods.annotations_of(pod).get(_DEFAULT_CONTAINER)
     if chosen not in names:

@@ -71,13 +71,17 @@ class Session:
         if self._following or not by_label:
             deadline = time.monotonic() + timeout
             while not self._logs and time.monotonic() < deadline:
-                self._once.say(f"no pod yet; waiting up to {times.age(timeout)} (--pod-running-timeout)")
+                self._once.say(
+                    f"no pod yet; waiting up to {times.age(timeout)} (--pod-running-timeout)"
+                )
                 scope.sleep(_SHORTEST_POLL / 2)
                 self._discover(retry.PLAIN, self._options.for_a_later_pod())
         if self._logs:
             return
         if not by_label:
-            raise NotFoundError(f"no pod appeared within {times.age(timeout)}; raise --pod-running-timeout")
+            raise NotFoundError(
+                f"no pod appeared within {times.age(timeout)}; raise --pod-running-timeout"
+            )
         notices.say("no pods match the selector")
 
     def _discover(self, budget: retry.Budget, options: LogOptions) -> bool:
@@ -101,7 +105,9 @@ class Session:
 
     def _add_failed_init_container(self, pod: Json, container: str, options: LogOptions) -> None:
         if self._over and (init := pods.failed_init_container(pod, container)):
-            self._once.say(f"init container {init} of pod {pods.name(pod)} failed, so its log is shown")
+            self._once.say(
+                f"init container {init} of pod {pods.name(pod)} failed, so its log is shown"
+            )
             self._add(pod, init, options)
 
     def _add_init_containers_seen_to_fail(self, options: LogOptions) -> None:
@@ -120,19 +126,25 @@ class Session:
 
     def _require_a_start(self) -> None:
         """Printing nothing and exiting with 0 would hide an init container's failure."""
-        if self._over or self._options.ignore_errors or any(log.has_run for log in self._logs.values()):
+        if (
+            self._over
+            or self._options.ignore_errors
+            or any(log.has_run for log in self._logs.values())
+        ):
             return
         for log in self._logs.values():
             if init := pods.failed_init_container(log.pod, log.name):
                 raise CannotAskError(
-                    f"init container {init} of pod {log.origin.pod} failed; read its log with -c {init}"
+                    f"init container {init} of pod {log.origin.pod} failed; "
+                    f"read its log with -c {init}"
                 )
 
     def _follow(self) -> None:
         limit = self._options.max_log_requests
         if limit and len(self._logs) > limit:
             raise UsageError(
-                f"that is {len(self._logs)} logs to follow, and the limit is {limit}; raise --max-log-requests"
+                f"that is {len(self._logs)} logs to follow, and the limit is {limit}; "
+                "raise --max-log-requests"
             )
         with scope.Threads() as threads:
             threads.start(self._supervise)
@@ -165,7 +177,9 @@ class Session:
             if log in followed:
                 continue
             if limit and sum(not each.done for each in followed) >= limit:
-                self._once.say(f"more than {limit} logs; the rest wait their turn. Raise --max-log-requests")
+                self._once.say(
+                    f"more than {limit} logs; the rest wait their turn. Raise --max-log-requests"
+                )
                 return
             followed.add(log)
             threads.start(functools.partial(self._read, log, Mode.FOLLOW))

@@ -123,7 +123,11 @@ def _last(pieces: list[Piece], options: LogOptions) -> list[Piece]:
 
 
 def _begins_with(pieces: list[Piece], start: list[Piece]) -> bool:
-    return bool(start) and pieces[0].stamps == start[0].stamps and _data(pieces).startswith(_data(start))
+    return (
+        bool(start)
+        and pieces[0].stamps == start[0].stamps
+        and _data(pieces).startswith(_data(start))
+    )
 
 
 def _comes_before(earlier: list[Piece], later: list[Piece]) -> bool:

@@ -1,4 +1,7 @@
-"""What a pod's JSON says (`fields`, `accelerators`), and what that means for a job (`findings`). No I/O."""
+"""What a pod's JSON says (`fields`, `accelerators`), and what that means for a job (`findings`).
+
+No I/O.
+"""
 
 from .accelerators import gpus
 from .fields import (

@@ -14,7 +14,8 @@ _FORMS = (
     r".+/[pv]?gpu(\.shared)?",
     r".+/mig-.+",
     # A device plugin may rename the resource after the model: h100, tesla-t4, GA102GL_A10, mi300x.
-    r"(nvidia|amd)\.com/([a-z]+[-_])*([abhklptv]|g[abhv]|ad|tu|mi|[gr]tx[-_]?a?)\d+(?!.*(mem|core)).*",
+    r"(nvidia|amd)\.com/([a-z]+[-_])*"
+    r"([abhklptv]|g[abhv]|ad|tu|mi|[gr]tx[-_]?a?)\d+(?!.*(mem|core)).*",
     r"google\.com/tpu",
     r"cloud-tpus\.google\.com/.+",
     r"aws\.amazon\.com/neuron(core|device)?",
@@ -36,6 +37,10 @@ def gpus(pod: Json) -> int:
         resources = container.get("resources", {})
         wanted = resources.get("requests", {}) | resources.get("limits", {})
         for resource, count in wanted.items():
-            if "/" in resource and re.fullmatch(_ACCELERATOR, resource.lower()) and str(count).isdecimal():
+            if (
+                "/" in resource
+                and re.fullmatch(_ACCELERATOR, resource.lower())
+                and str(count).isdecimal()
+            ):
                 total += int(count)
     return total

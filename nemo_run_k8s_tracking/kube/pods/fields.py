@@ -84,7 +84,11 @@ def _was_started(exited: Json | None) -> bool:
 def last_exit(pod: Json, container: str) -> Json:
     """Return how the container's latest finished run ended, or nothing."""
     status = container_status(pod, container)
-    return status.get("state", {}).get("terminated") or status.get("lastState", {}).get("terminated") or {}
+    return (
+        status.get("state", {}).get("terminated")
+        or status.get("lastState", {}).get("terminated")
+        or {}
+    )
 
 
 def failed_init_container(pod: Json, container: str) -> str | None:
@@ -92,7 +96,9 @@ def failed_init_container(pod: Json, container: str) -> str | None:
     if has_run(pod, container):
         return None
     # Sidecars come last: they are killed, with a code of their own, when another has failed.
-    for spec in sorted(pod["spec"].get("initContainers", []), key=lambda spec: "restartPolicy" in spec):
+    for spec in sorted(
+        pod["spec"].get("initContainers", []), key=lambda spec: "restartPolicy" in spec
+    ):
         init = str(spec["name"])
         is_serving = "restartPolicy" in spec and container_status(pod, init).get("started")
         if has_run(pod, init) and last_exit(pod, init).get("exitCode") and not is_serving:
@@ -117,13 +123,17 @@ def will_restart(pod: Json, container: str, ended: Json) -> bool:
 def summary(pod: Json) -> PodStatus:
     containers = tuple(map(_container_summary, container_statuses(pod)))
     node = pod["spec"].get("nodeName")
-    return PodStatus(name(pod), phase(pod), containers, node, gpus(pod), terminating(pod), created(pod))
+    return PodStatus(
+        name(pod), phase(pod), containers, node, gpus(pod), terminating(pod), created(pod)
+    )
 
 
 def _container_summary(status: Json) -> ContainerStatus:
     state, detail = next(iter((status.get("state") or {"waiting": {}}).items()))
     restarts = status.get("restartCount", 0)
-    return ContainerStatus(status["name"], state, detail.get("reason"), detail.get("exitCode"), restarts)
+    return ContainerStatus(
+        status["name"], state, detail.get("reason"), detail.get("exitCode"), restarts
+    )
 
 
 def _named(containers: list[Json], container: str) -> Json:

@@ -17,7 +17,11 @@ _DISRUPTIONS = {
     "DeletionByTaintManager": "NodeLost",
     "DeletionByPodGC": "NodeLost",
 }
-_DISRUPTION_WORDS = {"Preempted": "was preempted", "NodeLost": "lost its node", "Evicted": "was evicted"}
+_DISRUPTION_WORDS = {
+    "Preempted": "was preempted",
+    "NodeLost": "lost its node",
+    "Evicted": "was evicted",
+}
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _ADVICE = {
     "OOMKilled": "Ask for more memory, or use less.",
@@ -40,7 +44,9 @@ class Finding:
     exit_code: int | None = None
 
 
-def advised(state: State, reason: str, what: str, detail: str | None, exit_code: int | None = None) -> Finding:
+def advised(
+    state: State, reason: str, what: str, detail: str | None, exit_code: int | None = None
+) -> Finding:
     sentence = f"{what}: {detail.strip()}" if detail else what
     message = f"{sentence.rstrip('.')}. {_ADVICE.get(reason, '')}".strip()
     return Finding(state, reason, message, exit_code)
@@ -63,12 +69,19 @@ def death(pod: Json, container: str) -> Finding | None:
         if not fields.terminating(pod):
             state = State.FAILED if code else State.SUCCEEDED
             reason = "ContainerFailed" if code else "Completed"
-            return advised(state, reason, f"{subject} exited with code {code}", ended.get("message"), code)
+            return advised(
+                state, reason, f"{subject} exited with code {code}", ended.get("message"), code
+            )
     if fields.terminating(pod):  # Whatever code it exits with now is the deletion's doing.
         return advised(State.FAILED, DELETED, f"{who} is being deleted", None)
     if fields.phase(pod) == "Failed":
         status = pod["status"]
-        return advised(State.FAILED, status.get("reason") or "PodFailed", f"{who} failed", status.get("message"))
+        return advised(
+            State.FAILED,
+            status.get("reason") or "PodFailed",
+            f"{who} failed",
+            status.get("message"),
+        )
     if fields.phase(pod) == "Succeeded":
         return advised(State.SUCCEEDED, "Completed", f"{who} completed", None)
     return None
@@ -76,7 +89,11 @@ def death(pod: Json, container: str) -> Finding | None:
 
 def died_at(pod: Json, container: str) -> float | None:
     """Return the time of the first sign of the container's end."""
-    doomed = fields.condition(pod, "TerminationTarget") or fields.condition(pod, "DisruptionTarget") or {}
+    doomed = (
+        fields.condition(pod, "TerminationTarget")
+        or fields.condition(pod, "DisruptionTarget")
+        or {}
+    )
     signs = [_exit_of(pod, container).get("finishedAt"), doomed.get("lastTransitionTime")]
     return min(filter(None, map(times.unix, signs)), default=None)
 
@@ -101,7 +118,10 @@ def wait(pod: Json, container: str) -> Finding | None:
 
 
 def foremost_wait(members: Iterable[Json], container_of: Callable[[Json], str]) -> Finding | None:
-    """Return why a job's pods wait. One that is not scheduled yet comes before one that is starting."""
+    """Return why a job's pods wait.
+
+    One that is not scheduled yet comes before one that is starting.
+    """
     found = filter(None, (wait(pod, container_of(pod)) for pod in members))
     return min(found, key=lambda each: each.state is not State.PENDING, default=None)
 
@@ -117,7 +137,7 @@ def _exit_of(pod: Json, container: str) -> Json:
 
 
 def _culprit(pod: Json, container: str) -> str:
-    """Return the container whose exit tells how this one's ended: itself, unless it never got to."""
+    """Return the container whose exit tells how this one ended: itself, unless it never ran."""
     if fields.phase(pod) != "Failed":
         return container
     if init := fields.failed_init_container(pod, container):
@@ -146,10 +166,14 @@ def _disruption(pod: Json) -> tuple[str, str | None] | None:
 def _wait_for_a_node(pod: Json) -> Finding | None:
     who = f"Pod {fields.name(pod)}"
     if gates := [gate["name"] for gate in pod["spec"].get("schedulingGates") or []]:
-        reason = "HeldByKueue" if any(gate.startswith("kueue.") for gate in gates) else "SchedulingGated"
+        reason = (
+            "HeldByKueue" if any(gate.startswith("kueue.") for gate in gates) else "SchedulingGated"
+        )
         return advised(State.PENDING, reason, f"{who} is held back by", ", ".join(gates))
     if unscheduled := fields.condition(pod, "PodScheduled", "False"):
-        return advised(State.PENDING, "Unschedulable", f"{who} cannot be scheduled", unscheduled.get("message"))
+        return advised(
+            State.PENDING, "Unschedulable", f"{who} cannot be scheduled", unscheduled.get("message")
+        )
     if fields.phase(pod) == "Pending" and not pod["spec"].get("nodeName"):
         return advised(State.PENDING, "Unscheduled", f"{who} is waiting for the scheduler", None)
     return None
@@ -164,4 +188,6 @@ def _wait_for_a_failing_init(pod: Json, container: str) -> Finding | None:
     what = f"{_subject(pod, init)} exited with code {ended['exitCode']}"
     if not fields.will_restart(pod, init, ended):
         return advised(State.STARTING, "ContainerFailed", what, ended.get("message"))
-    return advised(State.STARTING, "CrashLoopBackOff", f"{what}, and is being restarted", ended.get("message"))
+    return advised(
+        State.STARTING, "CrashLoopBackOff", f"{what}, and is being restarted", ended.get("message")
+    )

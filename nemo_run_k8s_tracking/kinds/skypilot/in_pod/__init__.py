@@ -1,4 +1,6 @@
-"""Programs that are sent to a pod and run by its Python. Of this package, they import only `common.py`.
+"""Programs that are sent to a pod and run by its Python.
+
+Of this package, they import only `common.py`.
 
 Each message on stdout is a line of JSON, followed by as many raw bytes as its "size" says.
 """

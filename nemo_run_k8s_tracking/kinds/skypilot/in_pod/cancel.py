@@ -1,4 +1,4 @@
-"""Cancels one job with SkyPilot's own code, which works even when its server holds the cluster to be down."""
+"""Cancels one job with SkyPilot's own code, even if its server holds the cluster to be down."""
 
 from __future__ import annotations
 

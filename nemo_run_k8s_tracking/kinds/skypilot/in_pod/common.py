@@ -36,12 +36,17 @@ def log_folder(job: Json) -> str:
     if job.get("log_dir"):
         return str(os.path.expanduser(job["log_dir"]))
     # With no row to say where, the folder is the one named after the job's id.
-    pattern = os.path.join(glob.escape(os.path.expanduser("~")), "sky_logs", f"{int(job['job_id'])}-*")
+    pattern = os.path.join(
+        glob.escape(os.path.expanduser("~")), "sky_logs", f"{int(job['job_id'])}-*"
+    )
     return max(glob.glob(pattern), key=os.path.getmtime, default=pattern)
 
 
 class Client:
-    """Exits when stdin closes or falls silent: a process started by exec gets no signal when its caller is gone."""
+    """Exits when stdin closes or falls silent.
+
+    A process started by exec gets no signal when its caller is gone.
+    """
 
     def __init__(self) -> None:
         self.says_finish = False

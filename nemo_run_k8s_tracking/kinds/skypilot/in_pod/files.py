@@ -1,13 +1,15 @@
 """Sends a job's log files as they grow. It writes nothing.
 
-A file is known by its inode and by the bytes just before our offset. If either has changed, whether between two
-reads or between two connections, it was rotated or truncated, and is sent from its start as a new stream. Files
-stay open, so that one which is renamed or deleted can still be read to its end.
+A file is known by its inode and by the bytes just before our offset. If either has changed, whether
+between two reads or between two connections, it was rotated or truncated, and is sent from its
+start as a new stream. Files stay open, so that one which is renamed or deleted can still be read to
+its end.
 
-    {"opened": [FILE, ...]}    first of all, and whenever a stream begins; `LogFile.describe` has the keys
+    {"opened": [FILE, ...]}    first, and whenever a stream begins; see `LogFile.describe`
     {"file": NAME}             with bytes of that file
     {"caught_up": true}        also as a heartbeat
-    {"deleted": [NAME, ...], "unread": [NAME, ...]}    last: files that went while we held them, and before
+    {"deleted": [NAME, ...],   last: the files that went while we held them,
+     "unread": [NAME, ...]}    and those that went before
 """
 
 from __future__ import annotations
@@ -70,7 +72,7 @@ class LogFile:
         os.close(self._descriptor)
 
     def describe(self, anew: bool = False, lost: bool = False) -> Json:
-        """`anew` means that an earlier stream of this name has ended, and `lost` that bytes before it are missing."""
+        """With `anew`, it follows an earlier stream; with `lost`, bytes before it are missing."""
         return {
             "name": self.name,
             "inode": self.inode,
@@ -89,13 +91,16 @@ class LogFile:
     def resume(self, bookmark: Json) -> bool:
         """Go to the bookmark, if it is one of this very file."""
         self.seek(bookmark["offset"])
-        if bookmark["inode"] in (None, self.inode) and self._last_bytes.hex() == bookmark["last_bytes"]:
+        if (
+            bookmark["inode"] in (None, self.inode)
+            and self._last_bytes.hex() == bookmark["last_bytes"]
+        ):
             return True
         self.seek(0)
         return False
 
     def seek_last_lines(self, count: int) -> int:
-        """Go to the last `count` lines after our offset, and return how many we are short of that."""
+        """Go to the last `count` lines after our offset, and return how many are lacking."""
         floor = self.offset
         end = self.size - 1  # A final newline ends the last line, and does not begin another.
         if not count or end < floor:
@@ -116,7 +121,8 @@ class LogFile:
         sent = False
         size = self.size  # fixed first, or a busy file would never let the next one be read
         while True:
-            # One read takes the check and the new bytes, so that no truncation can come between them.
+            # One read takes the check and the new bytes, so that no truncation can come between
+            # them.
             known = len(self._last_bytes)
             wanted = min(BLOCK, max(0, size - self.offset))
             data = os.pread(self._descriptor, known + wanted, self.offset - known)
@@ -208,7 +214,7 @@ def names(request: Json) -> None:
 
 
 def send(request: Json) -> None:
-    """Once told to finish, or if not following, go on until the files have been quiet for "settle" seconds."""
+    """Send the files; if following, until told to finish and then quiet for a moment."""
     client = common.Client()
     follower = Follower(request)
     sent_at = grown_at = time.monotonic()
@@ -218,7 +224,8 @@ def send(request: Json) -> None:
         if finishing_since is None and (client.says_finish or not request.get("follow")):
             finishing_since = grown_at = now
         is_last_pass = finishing_since is not None and (
-            now - grown_at >= request.get("settle", 0) or now - finishing_since > LONGEST_DRAIN_SECONDS
+            now - grown_at >= request.get("settle", 0)
+            or now - finishing_since > LONGEST_DRAIN_SECONDS
         )
         grew = follower.send_new_bytes()
         if is_last_pass:

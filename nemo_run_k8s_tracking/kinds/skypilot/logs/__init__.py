@@ -1,1 +1,1 @@
-"""A SkyPilot job's log: exactly from each node's own files, or from the combined log as the server gives it."""
+"""A SkyPilot job's log: exactly from the nodes' own files, or else the server's combined one."""

@@ -44,8 +44,15 @@ class JobLog:
     def read(self, emit: Emit) -> None:
         logs = self._read_nodes(emit)
         row = self._row_now()
-        self._fill_shortfalls([Reading(log.position, log.reached_the_end) for log in logs], row, emit)
-        if row and row.status.startswith("FAILED") and not self._request.quiet and self._request.node is None:
+        self._fill_shortfalls(
+            [Reading(log.position, log.reached_the_end) for log in logs], row, emit
+        )
+        if (
+            row
+            and row.status.startswith("FAILED")
+            and not self._request.quiet
+            and self._request.node is None
+        ):
             with contextlib.suppress(CannotAskError):  # The job's own lines are all out.
                 self._say_driver_messages()
 
@@ -53,14 +60,21 @@ class JobLog:
         request = self._request
         side_by_side = self._is_following or request.tail_bytes is not None
         settle = _SETTLE_SECONDS if self._is_following or self._has_just_stopped() else 0
-        files = replace(self._files, tail=request.tail, tail_bytes=request.tail_bytes, settle=settle)
+        files = replace(
+            self._files, tail=request.tail, tail_bytes=request.tail_bytes, settle=settle
+        )
         logs = []
         for pod in self._pods():
             node = self._cluster.node_name(pod) if self._names_nodes else None
             origin = Origin(pods.name(pod), container_of(pod), node, uid=pods.uid(pod))
-            logs.append(NodeLog(self._query.api, pod, files, Position.resuming(origin, request.resume), emit))
+            logs.append(
+                NodeLog(
+                    self._query.api, pod, files, Position.resuming(origin, request.resume), emit
+                )
+            )
             if not side_by_side:
-                files = replace(files, settle=0)  # Read one after another, the nodes need one wait between them.
+                # Read one after another, the nodes need one wait between them.
+                files = replace(files, settle=0)
         if self._is_following:
             scope.parallel_map(lambda log: log.read(request.over), logs, width=len(logs))
         else:
@@ -82,7 +96,10 @@ class JobLog:
         return self._seen.row
 
     def _pods(self) -> list[Json]:
-        """Return the pods to read. Ranks follow the pods' addresses and not their names, so ask the pods."""
+        """Return the pods to read.
+
+        Ranks follow the pods' addresses and not their names, so ask the pods.
+        """
         members = list(self._cluster.members)
         rank = self._request.node
         if rank is None:
@@ -107,7 +124,9 @@ class JobLog:
             return None
         budget = retry.FOLLOWER if self._is_following and not pods.terminating(pod) else retry.PLAIN
         try:
-            names = remote.ask(self._query.api, pod, "files.names", vars(self._files), budget)["names"]
+            names = remote.ask(self._query.api, pod, "files.names", vars(self._files), budget)[
+                "names"
+            ]
         except (NotFoundError, remote.NoPythonError):
             return None
         return next((rank for rank in map(node_steps.rank_of, names) if rank is not None), None)
@@ -117,7 +136,12 @@ class JobLog:
         for reading in readings:
             if any(node_steps.rank_of(name) is None for name in reading.position.unread):
                 pod = reading.position.pod
-                emit(Gap(f"the setup's log in pod {pod.pod} was deleted; its end may be missing", pod.pod))
+                emit(
+                    Gap(
+                        f"the setup's log in pod {pod.pod} was deleted; its end may be missing",
+                        pod.pod,
+                    )
+                )
         found = shortfalls.find(
             range(self.nodes) if request.node is None else [request.node],
             readings,
@@ -130,12 +154,16 @@ class JobLog:
         runs = [*request.resume, *(each.position.run for each in readings if each.position.run)]
         known = {run.origin.rank: run.origin.node for run in runs if run.origin.rank is not None}
         names = {each.rank: shortfalls.name_of(each.rank, known, self.nodes) for each in found}
-        stand_in = StandIn(found, names if self._names_nodes else dict.fromkeys(names), request, emit)
+        stand_in = StandIn(
+            found, names if self._names_nodes else dict.fromkeys(names), request, emit
+        )
         tail_bytes = request.tail_bytes and request.tail_bytes * self.nodes
-        stand_in.finish(self._cluster.name, was_readable=self._read_combined(stand_in.add, tail_bytes))
+        stand_in.finish(
+            self._cluster.name, was_readable=self._read_combined(stand_in.add, tail_bytes)
+        )
 
     def _read_combined(self, take: Callable[[bytes], None], tail_bytes: int | None) -> bool:
-        """Feed the lines of the head's combined log to `take`, and return whether it could be read."""
+        """Feed the head's combined log to `take`, and return whether it could be read."""
 
         def emit(item: Chunk | Gap) -> None:
             if isinstance(item, Chunk):
@@ -156,6 +184,10 @@ class JobLog:
         self._read_combined(tail.append, _DRIVER_BYTES)
         if sum(map(len, tail)) >= _DRIVER_BYTES:
             del tail[0]  # It has lost its prefix to the cut.
-        its_own = [line for line in tail if line.strip() and not combined.parse(line) and not combined.is_banner(line)]
+        its_own = [
+            line
+            for line in tail
+            if line.strip() and not combined.parse(line) and not combined.is_banner(line)
+        ]
         for line in its_own[-_DRIVER_LINES:]:
             notices.say(f"SkyPilot: {combined.plain(line)}")

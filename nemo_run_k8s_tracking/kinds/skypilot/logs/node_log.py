@@ -1,4 +1,4 @@
-"""Reading one pod's log files through any number of connections: the loop around `node_steps.py`."""
+"""Reading one pod's log files through any number of connections: the loop around `node_steps`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _TRIES_AFTER_THE_END = 4
 
 @dataclass(frozen=True)
 class Files:
-    """Which of a job's files to read, and how much. `settle` is how long they must be quiet at the end."""
+    """Which of a job's files to read, and how much.
+
+    `settle` is how long they must be quiet at the end.
+    """
 
     job_id: int | None
     log_dir: str | None
@@ -48,7 +51,10 @@ class NodeLog:
         self._failures = 0  # in a row, since the job's end
 
     def read(self, over: threading.Event | None = None) -> None:
-        """Read to the end; with `over`, follow until that is set. It also returns if the pod goes first."""
+        """Read to the end; with `over`, follow until that is set.
+
+        It also returns if the pod goes first.
+        """
         budget = retry.SUPERVISED if over else retry.PLAIN
         try:
             while not retry.call(lambda: self._connect(over), budget):
@@ -69,7 +75,9 @@ class NodeLog:
         request = self._files.request(self.position, follow=not was_over)
         progressed = False
         try:
-            for message, payload in remote.messages(self._api, self._pod, "files.send", request, is_over):
+            for message, payload in remote.messages(
+                self._api, self._pod, "files.send", request, is_over
+            ):
                 progressed = progressed or "opened" not in message
                 self.position, items = node_steps.advance(self.position, message, payload)
                 for item in items:

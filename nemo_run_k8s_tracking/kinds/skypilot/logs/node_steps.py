@@ -1,11 +1,11 @@
 """Following one pod's log files, as a state machine. No I/O.
 
-The position is a bookmark for each file. `advance` takes a message from `in_pod/files.py`, and returns the next
-position and what to pass on. After a dropped connection, or in a later `save`, `request_from` turns the position
-into the request that goes on from the next byte.
+The position is a bookmark for each file. `advance` takes a message from `in_pod/files.py`, and
+returns the next position and what to pass on. After a dropped connection, or in a later `save`,
+`request_from` turns the position into the request that goes on from the next byte.
 
-A file that was rotated or truncated begins a new stream, with offsets from 0: `run.log`, then `run.log.1`. So
-what has been stored is never written over.
+A file that was rotated or truncated begins a new stream, with offsets from 0: `run.log`, then
+`run.log.1`. So what has been stored is never written over.
 """
 
 from __future__ import annotations
@@ -23,8 +23,10 @@ _STREAM = re.compile(r"(?P<file>.*\.log)(?:\.(?P<generation>\d+))?")
 class Position:
     pod: Origin
     bookmarks: Mapping[str, Bookmark] = field(default_factory=dict)  # by the file's name in the pod
-    has_begun: bool = False  # From then on, a tail must not be asked for again: it would have moved.
-    run_start: bytes | None = None  # The first bytes of its run, if this reading or an earlier one has them.
+    # From then on, a tail must not be asked for again: it would have moved.
+    has_begun: bool = False
+    # The first bytes of its run, if this reading or an earlier one has them.
+    run_start: bytes | None = None
     run_lines: int = 0  # passed on by this reading
     deleted: Sequence[str] = ()  # Files that are gone, but were held open to the end.
     unread: Sequence[str] = ()  # Files that went while no one held them.
@@ -40,7 +42,9 @@ class Position:
     @property
     def run(self) -> Bookmark | None:
         """How far the file of the job's script has been read, as against that of its setup."""
-        return next((each for each in self.bookmarks.values() if each.origin.rank is not None), None)
+        return next(
+            (each for each in self.bookmarks.values() if each.origin.rank is not None), None
+        )
 
     @property
     def rank(self) -> int | None:
@@ -60,7 +64,11 @@ def is_first_stream(origin: Origin) -> bool:
 
 def request_from(position: Position, tail: int | None, tail_bytes: int | None) -> Json:
     resume = {
-        name: {"offset": each.offset, "inode": each.origin.inode, "last_bytes": each.last_bytes.hex()}
+        name: {
+            "offset": each.offset,
+            "inode": each.origin.inode,
+            "last_bytes": each.last_bytes.hex(),
+        }
         for name, each in position.bookmarks.items()
     }
     if position.has_begun:
@@ -68,7 +76,9 @@ def request_from(position: Position, tail: int | None, tail_bytes: int | None) -
     return {"resume": resume, "tail": tail, "tail_bytes": tail_bytes}
 
 
-def advance(position: Position, message: Json, payload: bytes) -> tuple[Position, list[Chunk | Gap]]:
+def advance(
+    position: Position, message: Json, payload: bytes
+) -> tuple[Position, list[Chunk | Gap]]:
     if "file" in message:
         return _received(position, message["file"], payload)
     if "deleted" in message:
@@ -96,13 +106,20 @@ def _opened(position: Position, file: Json) -> tuple[Position, list[Chunk | Gap]
         origin = replace(before.origin, inode=file["inode"])
     else:
         stream = f"{name}.{_parse(before.origin)[1] + 1}" if before else name
-        origin = replace(position.pod, file=stream, rank=rank_of(name), inode=file["inode"], after_loss=file["lost"])
+        origin = replace(
+            position.pod,
+            file=stream,
+            rank=rank_of(name),
+            inode=file["inode"],
+            after_loss=file["lost"],
+        )
     bookmark = Bookmark(origin, file["offset"], bytes.fromhex(file["last_bytes"]))
     position = replace(position, bookmarks={**position.bookmarks, name: bookmark})
     is_from_its_start = file["offset"] == 0 or (before and not position.has_begun)
     if origin.rank is not None and is_first_stream(origin) and is_from_its_start:
         position = replace(position, run_start=bytes.fromhex(file["first_bytes"]))
-    # The empty chunk tells whoever stores the log that the stream exists, and whether a loss precedes it.
+    # The empty chunk tells whoever stores the log that the stream exists, and whether a loss
+    # precedes it.
     items: list[Chunk | Gap] = [Chunk(origin, b"", file["offset"])]
     return position, [*items, origin.loss] if file["lost"] else items
 

@@ -1,7 +1,8 @@
 """Which ranks' logs the nodes' own files did not give whole, and what to call those ranks. No I/O.
 
-A rank's log is whole only on evidence: its file was read to the end, in a pod that stayed, and nothing shows that
-the file once held more. Every other rank is looked up in the head's combined log.
+A rank's log is whole only on evidence: its file was read to the end, in a pod that stayed, and
+nothing shows that the file once held more. Every other rank is looked up in the head's combined
+log.
 """
 
 from __future__ import annotations
@@ -44,7 +45,9 @@ class Shortfall:
     def can_be_filled(self) -> bool:
         """Lines are filled in by their count, which is wrong once the file has begun anew."""
         run = self.position.run if self.position else None
-        is_countable = run is None or (node_steps.is_first_stream(run.origin) and not run.origin.after_loss)
+        is_countable = run is None or (
+            node_steps.is_first_stream(run.origin) and not run.origin.after_loss
+        )
         return is_countable and not self.starts_otherwise
 
 
@@ -63,11 +66,15 @@ def find(
     has_started: bool,
 ) -> list[Shortfall]:
     by_rank = {reading.position.rank: reading for reading in readings}
-    a_pod_is_unread = lacks_pods or any(not each.reached_the_end and each.position.rank is None for each in readings)
+    a_pod_is_unread = lacks_pods or any(
+        not each.reached_the_end and each.position.rank is None for each in readings
+    )
     found = []
     for rank in ranks:
         if reading := by_rank.get(rank):
-            expected = first_line(b"\n".join(line.data for line in first_lines if line.rank == rank))
+            expected = first_line(
+                b"\n".join(line.data for line in first_lines if line.rank == rank)
+            )
             start = first_line(reading.position.run_start or b"")
             starts_otherwise = bool(start and expected and start != expected)
             if (cause := _cause(reading)) or starts_otherwise:
@@ -93,9 +100,14 @@ def _cause(reading: Reading) -> Cause | None:
 
 
 def name_of(rank: int, known: dict[int, str | None], nodes: int) -> str | None:
-    """Return the name of the rank's pod. The combined log's `worker2` is by address, and may be another pod's."""
+    """Return the name of the rank's pod.
+
+    The combined log's `worker2` is by address, and may be another pod's.
+    """
     if rank in known:
         return known[rank]
     names = {"head", *(f"worker{number}" for number in range(1, nodes))}
     unaccounted = names - set(known.values())
-    return unaccounted.pop() if len(unaccounted) == 1 and len(known) == nodes - 1 else f"rank {rank}"
+    return (
+        unaccounted.pop() if len(unaccounted) == 1 and len(known) == nodes - 1 else f"rank {rank}"
+    )

@@ -17,7 +17,11 @@ class StandIn:
     """Is fed the combined log line by line, and then says what is lost."""
 
     def __init__(
-        self, shortfalls: Sequence[Shortfall], names: Mapping[int, str | None], request: LogRequest, emit: Emit
+        self,
+        shortfalls: Sequence[Shortfall],
+        names: Mapping[int, str | None],
+        request: LogRequest,
+        emit: Emit,
     ) -> None:
         self._shortfalls = {each.rank: each for each in shortfalls}
         self._names = names
@@ -58,16 +62,29 @@ class StandIn:
         rest = _FROM_COMBINED if was_readable else "the end is lost"
         if ranks := self._ranks(Cause.POD_GONE):
             self._emit(
-                Gap(f"the pod of rank {_listed(ranks)} of {cluster} went before its log was read in full; {rest}")
+                Gap(
+                    f"the pod of rank {_listed(ranks)} of {cluster} went "
+                    f"before its log was read in full; {rest}"
+                )
             )
         if ranks := self._deleted(was_readable):
-            self._emit(Gap(f"the log file of rank {_listed(ranks)} of {cluster} was deleted or emptied; {rest}"))
+            self._emit(
+                Gap(
+                    f"the log file of rank {_listed(ranks)} of {cluster} "
+                    f"was deleted or emptied; {rest}"
+                )
+            )
         if ranks := self._truncated:
             where = "`sky logs --tail 0` has its start"
-            self._emit(Gap(f"the log file of rank {_listed(ranks)} of {cluster} was truncated; {where}"))
+            self._emit(
+                Gap(f"the log file of rank {_listed(ranks)} of {cluster} was truncated; {where}")
+            )
 
     def _deleted(self, was_readable: bool) -> set[int]:
-        """A rank with no file and no line in the combined log has not begun. With neither log, there is no telling."""
+        """A rank with no file and no line in the combined log has not begun.
+
+        With neither log, there is no telling.
+        """
         suspects = self._ranks(Cause.NO_FILE) | self._ranks(Cause.FILE_DELETED)
         unchecked = set() if was_readable else self._ranks(Cause.NO_FILE)
         return self._ranks(Cause.FILE_GONE) | (suspects & self._has_more) | unchecked
