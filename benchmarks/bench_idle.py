@@ -11,7 +11,10 @@ from tests.support.relay import Relay
 from .measuring import medians
 
 SECONDS = 60
-PROBE_TICKS = "for p in $(grep -la 'sys[.]stdin' /proc/[0-9]*/cmdline); do cut -d' ' -f14,15 ${p%cmdline}stat; done"
+TICKS_IN_POD = (
+    "for p in $(grep -la 'sys[.]stdin' /proc/[0-9]*/cmdline); "
+    "do cut -d' ' -f14,15 ${p%cmdline}stat; done"
+)
 FIFTY_WAITS_SECONDS = 200  # Each wait reads its pods once in that time.
 FIFTY_WAITS = """
 import threading
@@ -24,7 +27,7 @@ print("waiting", flush=True)
 
 @pytest.fixture
 def relay(ns):
-    """A connection carries many requests, so they can be counted only where kubectl has taken TLS off."""
+    """A connection carries many requests, so they are counted where kubectl has taken TLS off."""
     with Running("kubectl", "proxy", "--port=0", "--reject-paths=^$") as plain:
         plain.expect("\n")
         with Relay(int(plain.stdout.rpartition(b":")[2])) as counting:
@@ -40,12 +43,14 @@ def test_a_quiet_job(ns, relay, report, command):
 
         def counters():
             cpu_here = sum(psutil.Process(quiet.process.pid).cpu_times()[:2])
-            cpu_in_pod = sum(map(int, ns.shell(head, PROBE_TICKS).split())) / 100
+            cpu_in_pod = sum(map(int, ns.shell(head, TICKS_IN_POD).split())) / 100
             return relay.requests, cpu_here, cpu_in_pod
 
         before = counters()
         time.sleep(SECONDS)
-        requests, here, there = (after - start for after, start in zip(counters(), before, strict=True))
+        requests, here, there = (
+            after - start for after, start in zip(counters(), before, strict=True)
+        )
         assert quiet.process.poll() is None
     ours = f"a request in {SECONDS / requests:.1f} s" if requests else f"no request in {SECONDS} s"
     ours += f"; {here / SECONDS:.1%} of a core here, {there / SECONDS:.1%} in the pod"
@@ -69,13 +74,17 @@ def test_fifty_waits(ns, relay, report):
 
 
 def test_the_start_of_any_python(report):
-    """The time that the `.pth` file's line takes, in an interpreter that has imported only what `site` does."""
+    """The time of the `.pth` file's line, in an interpreter that has imported only `site`."""
     program = (
         "import site, sys, time; sys.path.append(sys.argv[1]); "
         "t = time.perf_counter(); exec(sys.argv[2]); print(time.perf_counter() - t)"
     )
     line = (ROOT / "nemo_run_k8s_tracking.pth").read_text()
     ours, empty = medians(
-        *(lambda code=code: float(run("python", "-Sc", program, ROOT, code).out) for code in (line, "pass")), 31
+        *(
+            lambda code=code: float(run("python", "-Sc", program, ROOT, code).out)
+            for code in (line, "pass")
+        ),
+        31,
     )
     report("Start of any Python", f"{(ours - empty) * 1000:.1f} ms more", "", "", "at most 3 ms")

@@ -26,12 +26,10 @@ _CLUSTER_SKEW = 30.0
 # Our clock and a file's time, which a file server may have set.
 _FILE_SKEW = 60.0
 
-# How long after the launch returned a job may claim to have been submitted. It depends on who says
-# so.
+# How long after the launch returned a job may claim to have been submitted, by who says so.
 # The pod's age has already ruled out a later launch, so its table is allowed a wide margin.
 POD_TABLE_SLACK = _UNMEASURED_SKEW
-# At the server only this time tells a later launch from ours, so the margin is less than a launch
-# takes.
+# At the server only this time tells launches apart, so the margin is less than one takes.
 SERVER_SLACK = 20.0
 # A resource is stamped by the API server, whose clock we measure, and can be made again in seconds.
 RESOURCE_SLACK = 5.0
@@ -196,8 +194,7 @@ def _match_lifetime(known: Identity, seen: SeenLifetime) -> Match:
 def _match_attempt(known: Identity, seen: SeenAttempt) -> Match:
     if seen.job_id != known.job_id:
         return Match.OTHER
-    # Pods carry their task's name. That is the job's only if it has one task, as NeMo Run's jobs
-    # do.
+    # Pods carry their task's name, which is the job's only if it has one, as NeMo Run's do.
     if known.app_id and _differ(known.task, seen.task):
         return Match.OTHER
     earliest = (known.submitted_at or known.launched_after or 0) - _UNMEASURED_SKEW
@@ -224,8 +221,7 @@ def _match_record(known: Identity, seen: SeenRecord) -> Match:
     if _differ(known.app_id, stored.app_id):
         return Match.OTHER
     if stored.app_id and (stored.launched_before or not known.launched_before):
-        # An id may be used again once its folder is deleted; the earlier pin is then older than the
-        # folder.
+        # An id can be used again; the earlier pin is then older than the folder.
         same_experiment = known.experiment in (None, stored.experiment)
         return _verdict(
             same_experiment and happened_since(stored.launched_before, known.launched_after)

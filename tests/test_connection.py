@@ -1,4 +1,4 @@
-"""Each way to the server works for list, log and exec alike, and connections are kept and given back."""
+"""Each way to the server works for list, log and exec alike, and connections are reused."""
 
 import contextlib
 import socket
@@ -39,7 +39,10 @@ def test_a_client_certificate_leaves_no_key_behind(api, tmp_path, monkeypatch):
 
 
 def test_impersonation(api):
-    assert_all_work(api, api.write_kubeconfig(user={"token": "secret-token", "as": "ann", "as-groups": ["a", "b"]}))
+    assert_all_work(
+        api,
+        api.write_kubeconfig(user={"token": "secret-token", "as": "ann", "as-groups": ["a", "b"]}),
+    )
     for request in api.requests:
         assert request.headers.get_all("Impersonate-User") == ["ann"]
         assert request.headers.get_all("Impersonate-Group") == ["a", "b"]
@@ -67,7 +70,9 @@ def test_proxy_url(api, scheme, server_scheme):
         if server_scheme == "http":
             api.tls = None
         server = f"{server_scheme}://127.0.0.1:{api.port}"
-        assert_all_work(api, api.write_kubeconfig(server=server, proxy_url=f"{scheme}://127.0.0.1:{proxy.port}"))
+        assert_all_work(
+            api, api.write_kubeconfig(server=server, proxy_url=f"{scheme}://127.0.0.1:{proxy.port}")
+        )
     assert proxy.targets == [f"127.0.0.1:{api.port}"] * len(api.connections)
 
 
@@ -90,7 +95,9 @@ def test_a_proxy_that_refuses_is_named(api):
 
 def test_an_excluded_server_is_reached_directly(tmp_path, monkeypatch):
     resolve = socket.getaddrinfo  # The server needs a name, since loopback is always excluded.
-    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: resolve("127.0.0.1", *rest, **more))
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda _, *rest, **more: resolve("127.0.0.1", *rest, **more)
+    )
     with FakeApi(tmp_path / "near", name="api.test") as api, Proxy(api.port) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.port}")
         monkeypatch.setenv("NO_PROXY", ".test")
@@ -199,4 +206,6 @@ try:
 except Exception as error:
     print(error)
 """
-    assert run("python", "-c", program).out.endswith("too many open files; raise the limit with `ulimit -n`\n")
+    assert run("python", "-c", program).out.endswith(
+        "too many open files; raise the limit with `ulimit -n`\n"
+    )

@@ -10,8 +10,12 @@ from nemo_run_k8s_tracking.kube.api import connect
 
 from .support.processes import run
 
-NESTED_ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
-NESTED_MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 60))
+NESTED_ALIASES = "a0: &a0 [x]\n" + "".join(
+    f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60)
+)
+NESTED_MERGES = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 60)
+)
 TOO_LARGE = "is larger than 16 MiB, with its aliases expanded"
 
 
@@ -22,7 +26,10 @@ TOO_LARGE = "is larger than 16 MiB, with its aliases expanded"
         ("token: !!int hunter2", "not valid YAML"),
         ("- hunter2", "is not a kubeconfig"),
         ("users: [{name: u, user: {exec: hunter2}}]", "is not a kubeconfig"),
-        ("current-context: gone\ncontexts: [{name: here}]", "no context 'gone'; pass --context with one of: here"),
+        (
+            "current-context: gone\ncontexts: [{name: here}]",
+            "no context 'gone'; pass --context with one of: here",
+        ),
         (
             "{current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}],"
             " clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}],"
@@ -32,10 +39,14 @@ TOO_LARGE = "is larger than 16 MiB, with its aliases expanded"
         pytest.param(NESTED_ALIASES, TOO_LARGE, id="nested aliases"),
         pytest.param(NESTED_MERGES, TOO_LARGE, id="nested merges"),
         pytest.param("a: &a [*a]", TOO_LARGE, id="an alias within itself"),
-        pytest.param(f"a: &a {'x' * 2**20}\nb: [{'*a, ' * 16}]", TOO_LARGE, id="a long value, often"),
+        pytest.param(
+            f"a: &a {'x' * 2**20}\nb: [{'*a, ' * 16}]", TOO_LARGE, id="a long value, often"
+        ),
         pytest.param("[" + "0," * 300_000 + "]", TOO_LARGE, id="many small values"),
         pytest.param("[" * 101 + "]" * 101, "is nested more than 100 deep", id="deep"),
-        pytest.param("- " * 100_000, "is nested more than 100 deep", id="deep enough to overflow the stack"),
+        pytest.param(
+            "- " * 100_000, "is nested more than 100 deep", id="deep enough to overflow the stack"
+        ),
     ],
 )
 def test_a_bad_kubeconfig_is_explained_and_never_quoted(tmp_path, text, message):
@@ -54,7 +65,9 @@ def test_a_thousand_clusters_are_within_the_limit(api, tmp_path):
     config = api.kubeconfig()
     for number in range(1000):
         name = f"cluster-{number}"
-        config["clusters"].append({"name": name, "cluster": {"certificate-authority-data": "A" * 1500}})
+        config["clusters"].append(
+            {"name": name, "cluster": {"certificate-authority-data": "A" * 1500}}
+        )
         config["users"].append({"name": name, "user": {"client-key-data": "A" * 4000}})
         config["contexts"].append({"name": name, "context": {"cluster": name, "user": name}})
     (tmp_path / "config").write_text(json.dumps(config))
@@ -99,16 +112,24 @@ def test_only_the_contexts_used_last_are_kept(api):
 
 
 def imports_the_client(program):
-    done = run("python", "-c", f"import sys, nemo_run_k8s_tracking as tracking\n{program}\nprint(sorted(sys.modules))")
+    done = run(
+        "python",
+        "-c",
+        f"import sys, nemo_run_k8s_tracking as tracking\n{program}\nprint(sorted(sys.modules))",
+    )
     assert done.code == 0, done
     return "'kubernetes'" in done.out
 
 
 def test_the_client_is_not_imported_without_a_kubeconfig():
-    assert not imports_the_client("try: tracking.find_job('train')\nexcept tracking.CannotAskError: pass")
+    assert not imports_the_client(
+        "try: tracking.find_job('train')\nexcept tracking.CannotAskError: pass"
+    )
 
 
 def test_the_client_is_imported_by_the_first_request(api):
     connected = "from nemo_run_k8s_tracking.kube import api, exec; held = api.connect(None, None)"
     assert not imports_the_client(connected)
-    assert imports_the_client(f"{connected}; held.get('/version'); import gc; assert gc.isenabled()")
+    assert imports_the_client(
+        f"{connected}; held.get('/version'); import gc; assert gc.isenabled()"
+    )

@@ -27,7 +27,8 @@ def use_plugin(api, monkeypatch):
     runs.touch()
 
     def use(script):
-        case = logins.with_plugin(None, f"echo $$$$ >>{runs}\n{script}")  # Each $$ is filled in as $.
+        # Each $$ is filled in as $.
+        case = logins.with_plugin(None, f"echo $$$$ >>{runs}\n{script}")
         monkeypatch.setenv("KUBECONFIG", logins.write(case, api))
         return lambda: len(runs.read_text().split())
 
@@ -201,7 +202,10 @@ def test_a_rotated_token_file_is_read_before_the_old_token_is_rejected(api, monk
     for token in ("first", "second"):
         (api.folder / "token").write_text(token)
         ask()
-    assert [request.headers["Authorization"] for request in api.requests] == ["Bearer first", "Bearer second"]
+    assert [request.headers["Authorization"] for request in api.requests] == [
+        "Bearer first",
+        "Bearer second",
+    ]
 
 
 def test_the_credentials_of_another_cluster_are_never_sent(api):

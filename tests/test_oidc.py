@@ -25,7 +25,9 @@ def test_a_live_token_is_used_as_it_is(sky, issuer):
     assert file.read_bytes() == before
 
 
-@pytest.mark.parametrize("changes", [{}, {"id-token": None}, {"client-id": "private", "client-secret": "s/3"}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"id-token": None}, {"client-id": "private", "client-secret": "s/3"}]
+)
 def test_an_expired_token_is_renewed_once_and_left_for_kubectl(pod, issuer, changes):
     pod.log.write(b"hello\n")
     file = issuer.write_kubeconfig(changes)

@@ -18,14 +18,19 @@ WAITING = "waiting for the log to come back"
 def test_transient_faults_are_retried_no_sooner_than_asked(api, monkeypatch):
     pauses = []
     monkeypatch.setattr(scope, "sleep", pauses.append)
-    api.refusals += [Refusal(429, times=1, headers={"Retry-After": "7"}), Refusal(500, times=1), Refusal(503, times=1)]
+    api.refusals += [
+        Refusal(429, times=1, headers={"Retry-After": "7"}),
+        Refusal(500, times=1),
+        Refusal(503, times=1),
+    ]
     assert connect(None, None).get("/api/v1/namespaces/ml/pods")["items"] == []
     assert len(pauses) == 3
     assert pauses[0] >= 7
 
 
 @pytest.mark.parametrize(
-    ("status", "tries", "message"), [(401, 2, "rejected the credentials"), (403, 1, "no permission")]
+    ("status", "tries", "message"),
+    [(401, 2, "rejected the credentials"), (403, 1, "no permission")],
 )
 def test_refusals_are_not_retried_blindly(api, status, tries, message):
     api.refusals.append(Refusal(status))
@@ -80,7 +85,9 @@ def test_a_plain_read_gives_up_where_a_follower_waits_and_says_so(api, pod, impa
         pytest.param([(3 * 3600, 0)], [], id="a blip after hours of streaming"),
         pytest.param([(0, 0), (3 * 3600, 0)], [], id="two blips, hours apart"),
         pytest.param([(0, 30)], ["0s"], id="before a long Retry-After"),
-        pytest.param([(3 * 3600, 0), *[(10, 0)] * 8], ["10s", "1m10s"], id="a stall, once a minute"),
+        pytest.param(
+            [(3 * 3600, 0), *[(10, 0)] * 8], ["10s", "1m10s"], id="a stall, once a minute"
+        ),
     ],
 )
 def test_a_follower_tells_how_long_the_outage_has_lasted(monkeypatch, said, failures, announced):

@@ -1,7 +1,7 @@
-"""Each shim is needed: its scenario comes out right with it, and shows the client's fault without it.
+"""Each shim is needed: its scenario is right with it, and shows the client's fault without it.
 
-On a release that does not have the fault, the scenario must come out right either way. At the end are
-the faults that keep two parts of the client out of use.
+On a release that does not have the fault, the scenario must come out right either way. At the end
+are the faults that keep two parts of the client out of use.
 """
 
 import contextlib
@@ -90,7 +90,9 @@ SHIMS = []
 
 def shows(name, **expectations):
     def register(scenario):
-        SHIMS.append(pytest.param(Shim(name, scenario, **expectations), id=f"{name}: {scenario.__name__}"))
+        SHIMS.append(
+            pytest.param(Shim(name, scenario, **expectations), id=f"{name}: {scenario.__name__}")
+        )
         return scenario
 
     return register
@@ -109,7 +111,11 @@ def a_token_file_with_a_newline(world):
     return world.log_in(logins.CASES["token file"])
 
 
-@shows("Loader._load_user_pass_token", mended={"Authorization": ["Basic YW5uOg=="]}, fault="UnauthorizedError")
+@shows(
+    "Loader._load_user_pass_token",
+    mended={"Authorization": ["Basic YW5uOg=="]},
+    fault="UnauthorizedError",
+)
 def a_user_without_a_password(world):
     return world.log_in(logins.CASES["username alone"])
 
@@ -151,7 +157,13 @@ def private_keys_left_in_temporary_files(world):
     return sum("PRIVATE KEY" in file.read_text() for file in folder.iterdir())
 
 
-@shows("send_the_token", without=nothing, mended="answered", fault="UnauthorizedError", applies=RELEASE == "36.0.0")
+@shows(
+    "send_the_token",
+    without=nothing,
+    mended="answered",
+    fault="UnauthorizedError",
+    applies=RELEASE == "36.0.0",
+)
 def a_plain_token(world):
     return world.ask()
 
@@ -171,7 +183,8 @@ def a_proxy_url_with_a_password(world):
 
 @shows("use_tls_context", without=nothing, mended="answered", fault="TransientError")
 def a_certificate_file_that_is_cleaned_away(world):
-    world.patch.setattr(shims, "without_certificates", unchanged)  # so that the client has its chance
+    # So that the client has its chance.
+    world.patch.setattr(shims, "without_certificates", unchanged)
     held = connect(None, None)
     held.open("GET", "/version", {}).close()
     (world.api.folder / "ca.crt").unlink()
@@ -207,7 +220,12 @@ def warnings_for_an_insecure_cluster(world):
     return [warning.category.__name__ for warning in caught]
 
 
-@shows("TlsConnection._connect_tls_proxy", mended="CannotAskError", fault="answered", applies=URLLIB3 < (2, 0))
+@shows(
+    "TlsConnection._connect_tls_proxy",
+    mended="CannotAskError",
+    fault="answered",
+    applies=URLLIB3 < (2, 0),
+)
 def an_https_proxy_with_the_wrong_name(world):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     world.api.authority.issue_cert("other.test").configure_cert(tls)
@@ -261,10 +279,14 @@ def warnings_after_twenty_watches(world):
 
 
 def as_before_37(client, method, path, *, timeout, **request):
-    return client.call_api(path, method, _preload_content=False, _return_http_data_only=True, **request)
+    return client.call_api(
+        path, method, _preload_content=False, _return_http_data_only=True, **request
+    )
 
 
-@shows("call_api", without=as_before_37, mended="answered", fault="TypeError", applies=IS_37_OR_LATER)
+@shows(
+    "call_api", without=as_before_37, mended="answered", fault="TypeError", applies=IS_37_OR_LATER
+)
 def any_request(world):
     return world.ask()
 
@@ -278,7 +300,13 @@ def the_since_time_of_a_log_request(world):
     return world.api.requests[-1].get("sinceTime")
 
 
-@shows("stop_redirects", without=nothing, mended="CannotAskError", fault="answered", applies=URLLIB3 < (2, 5))
+@shows(
+    "stop_redirects",
+    without=nothing,
+    mended="CannotAskError",
+    fault="answered",
+    applies=URLLIB3 < (2, 5),
+)
 def a_redirect(world):
     elsewhere = f"https://127.0.0.1:{world.api.port}/version"
     world.api.refusals.append(Refusal(307, times=1, headers={"Location": elsewhere}))
@@ -307,7 +335,9 @@ def a_server_that_is_not_trusted(world):
     return world.log_in(logins.CASES["another CA"])
 
 
-@shows("body_of", without=unchanged, mended="ADDED", fault="AttributeError", applies=URLLIB3 < (2, 0))
+@shows(
+    "body_of", without=unchanged, mended="ADDED", fault="AttributeError", applies=URLLIB3 < (2, 0)
+)
 def the_first_event_of_a_watch(world):
     PlainPod(world.api)
     with contextlib.closing(connect(None, None).open("GET", WATCH, {})) as watch:
@@ -382,7 +412,12 @@ def test_the_clients_exec_keeps_output_that_has_been_read(api, pod):
     file = api.write_kubeconfig(user=logins.embedded_certificate(api.authority))
     core = kubernetes.client.CoreV1Api(kubernetes.config.new_client_from_config(str(file)))
     process = kubernetes.stream.stream(
-        core.connect_get_namespaced_pod_exec, "web", "ml", command=["echo", "x"], stdout=True, _preload_content=False
+        core.connect_get_namespaced_pod_exec,
+        "web",
+        "ml",
+        command=["echo", "x"],
+        stdout=True,
+        _preload_content=False,
     )
     with contextlib.closing(process):
         assert process.readline_stdout(timeout=60) == "x"

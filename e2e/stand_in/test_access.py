@@ -42,9 +42,13 @@ def abilities(kubeconfig, head):
     checks = {
         "find": lambda: find_job("train", kubeconfig=kubeconfig),
         "container log": lambda: list(pod_logs(head, kubeconfig=kubeconfig)) == [],
-        "why it waits": lambda: "absent" in find_job("stuck", kubeconfig=kubeconfig).status().message,
+        "why it waits": lambda: (
+            "absent" in find_job("stuck", kubeconfig=kubeconfig).status().message
+        ),
         "true state": lambda: find_job("train", kubeconfig=kubeconfig).status().confirmed,
-        "kubeflow": lambda: {"trainjob", "pytorchjob"} <= {job.kind for job in list_jobs(kubeconfig=kubeconfig)},
+        "kubeflow": lambda: (
+            {"trainjob", "pytorchjob"} <= {job.kind for job in list_jobs(kubeconfig=kubeconfig)}
+        ),
     }
     working = set()
     for name, check in checks.items():
@@ -61,7 +65,9 @@ def test_each_level_works_and_no_rule_is_spare(ns, level):
     ns.stand_in(name="stuck", wait=False, **MISSING_SECRET)
     head = ns.stand_in()
     account = ns.account("tracker", level=level, kubeflow=True)
-    promised = {"find", "container log", "why it waits", "kubeflow"} | ({"true state"} if level == "full" else set())
+    promised = {"find", "container log", "why it waits", "kubeflow"} | (
+        {"true state"} if level == "full" else set()
+    )
     eventually(lambda: abilities(account, head) == promised)
     assert nemo_k8s("doctor", "--kubeconfig", account, env={"NEMO_K8S_TRACKING": "0"}).code == 0
 
@@ -80,7 +86,9 @@ def test_each_level_works_and_no_rule_is_spare(ns, level):
         eventually(lambda: abilities(account, head) == promised, 20)
 
     for target in ("train", "trainjob/t", "pytorchjob/t"):
-        assert nemo_k8s("cancel", target, "--kubeconfig", account).code == (0 if level == "full" else 1)
+        assert nemo_k8s("cancel", target, "--kubeconfig", account).code == (
+            0 if level == "full" else 1
+        )
 
 
 def test_impersonation_takes_on_that_users_access(ns):
@@ -93,7 +101,9 @@ def test_impersonation_takes_on_that_users_access(ns):
     eventually(lambda: abilities(in_team, head) == {"find", "container log", "true state"})
     assert abilities(alone, head) == {"find", "container log"}
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
-    seen = connect(alone, None).call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+    seen = connect(alone, None).call(
+        "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review
+    )
     assert seen["status"]["userInfo"]["extra"] == ann["as-user-extra"]
 
 
@@ -101,14 +111,18 @@ def test_only_the_cluster_scope_sees_other_namespaces(ns):
     ns.stand_in(wait=False)
     assert nemo_k8s("ls", "-A", "--kubeconfig", ns.account("near")).code == 1
     try:
-        assert ns.name in nemo_k8s("ls", "-A", "--kubeconfig", ns.account("far", scope="cluster")).out
+        assert (
+            ns.name in nemo_k8s("ls", "-A", "--kubeconfig", ns.account("far", scope="cluster")).out
+        )
     finally:
         ns.kubectl("delete", "clusterrole,clusterrolebinding", f"{ns.name}:far")
 
 
 @pytest.mark.parametrize("values", ["level=admin,users={a}", "user={a}", "level=full"])
 def test_wrong_values_are_refused(values):
-    assert run("helm", "template", ROOT / "charts/access", "--set", "users={a},groups={b}").code == 0
+    assert (
+        run("helm", "template", ROOT / "charts/access", "--set", "users={a},groups={b}").code == 0
+    )
     assert run("helm", "template", ROOT / "charts/access", "--set", values).code == 1
 
 
@@ -123,7 +137,11 @@ def test_from_inside_a_pod_with_neither_nemo_run_nor_skypilot(ns):
             Path(nemo_run_k8s_tracking.__file__).parent,
             *(site / name for name in DEPENDENCIES),
         ):
-            tar.add(package, package.name, filter=lambda each: None if each.name.endswith((".pyc", ".so")) else each)
+            tar.add(
+                package,
+                package.name,
+                filter=lambda each: None if each.name.endswith((".pyc", ".so")) else each,
+            )
     ns.await_phase("client", "Running")
     program = (
         "import nemo_run_k8s_tracking as t; job = t.find_job('train'); "

@@ -59,7 +59,9 @@ def test_a_device_code_login_of_35_seconds(api, pod, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "command", [["kubectl", "get", "--raw", f"{LOG}&follow=true"], [*OURS, "-f"]], ids=["kubectl", "ours"]
+    "command",
+    [["kubectl", "get", "--raw", f"{LOG}&follow=true"], [*OURS, "-f"]],
+    ids=["kubectl", "ours"],
 )
 def test_a_token_that_expires_during_a_follow(api, pod, monkeypatch, command):
     case = logins.with_plugin(logins.TOKEN, logins.GOOD)

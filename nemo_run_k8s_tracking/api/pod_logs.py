@@ -8,8 +8,7 @@ import time
 from dataclasses import replace
 from datetime import datetime
 
-from ..kube import kubeconfig as kubeconfigs
-from ..kube.api import Api
+from ..kube.api import connect
 from ..kube.logs.options import LARGEST_COUNT, LogOptions
 from ..kube.logs.selection import Labelled, select
 from ..kube.logs.session import Session
@@ -87,7 +86,7 @@ def pod_logs(
         or None,
         insecure_skip_tls_verify_backend=insecure_skip_tls_verify_backend,
     )
-    api = Api(kubeconfigs.load(kubeconfig, context))
+    api = connect(kubeconfig, context)
     namespace = namespace or api.context.namespace
 
     def produce(emit: Emit) -> None:

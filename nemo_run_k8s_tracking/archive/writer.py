@@ -129,8 +129,7 @@ class Writer:
             with contextlib.suppress(FileNotFoundError):
                 ours = Copy.load(folder)
                 theirs = Copy.load(other)
-                # Of two equals, each process would remove the other's, so only a copy that is worth
-                # less goes.
+                # Of two equals each process would remove the other's, so only a worse one goes.
                 if theirs.worth < ours.worth and ours.covers(theirs):
                     shutil.rmtree(other, ignore_errors=True)
 

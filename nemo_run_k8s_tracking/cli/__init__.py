@@ -39,8 +39,7 @@ def _prepare_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names and logs may hold what its encoding cannot.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # A follower has a connection for each node, and macOS allows a process 256 files unless it asks
-    # for more.
+    # A follower has a connection for each node, and macOS allows only 256 files unasked.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
     if 0 <= soft < wanted:

@@ -105,8 +105,7 @@ class Query:
             place = f"namespace {known.namespace!r} of context {known.context!r} ({known.server})"
             return Absent(f"{message}; it ran in {place}, so check -n and --context")
         if known.server or known.uid:
-            # What any other source knows of the job went with the pod or the resource that it was
-            # tied to.
+            # What any other source knows went with the pod or resource that it was tied to.
             return Absent(message, Absence.GONE, final=bool(known.uid))
         return Absent(message)
 

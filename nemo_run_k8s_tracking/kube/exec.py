@@ -120,7 +120,9 @@ class Process:
             return
         message = str(status.get("message"))
         causes = status.get("details", {}).get("causes", [])
-        exit_codes = [int(cause["message"]) for cause in causes if cause.get("reason") == "ExitCode"]
+        exit_codes = [
+            int(cause["message"]) for cause in causes if cause.get("reason") == "ExitCode"
+        ]
         if not exit_codes and "executable file not found" not in message:
             raise TransientError(f"exec failed: {message}")
         last_words = self._stderr.decode(errors="replace").strip().rpartition("\n")[2]

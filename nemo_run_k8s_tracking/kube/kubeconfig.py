@@ -186,7 +186,9 @@ def _context(name: str, merged: _Merged, files: Sequence[Path]) -> Context:
 def _server(cluster: Json, context: str) -> str:
     address = text(cluster["server"]).strip().rstrip("/")
     if "://" not in address:
-        secure = any(text(key).startswith(("certificate-authority", "insecure-skip")) for key in cluster)
+        secure = any(
+            text(key).startswith(("certificate-authority", "insecure-skip")) for key in cluster
+        )
         address = f"https://{address}" if secure else f"http://{address}"
     try:
         url = urlsplit(address)

@@ -148,5 +148,6 @@ def _save(file: Path, document: Json) -> None:
             os.replace(new, file)
     except OSError as error:
         notices.say(
-            f"cannot save the renewed token in {file} ({error.strerror}); you may have to log in again",
+            f"cannot save the renewed token in {file} ({error.strerror}); "
+            "you may have to log in again",
         )

@@ -122,7 +122,9 @@ def without_certificates(entry: Json) -> Json:
 
     So the loader is not shown any, and `use_tls_context` supplies them.
     """
-    return {key: value for key, value in entry.items() if not text(key).startswith(_CERTIFICATE_KEYS)}
+    return {
+        key: value for key, value in entry.items() if not text(key).startswith(_CERTIFICATE_KEYS)
+    }
 
 
 def send_the_token(configuration: Any) -> None:

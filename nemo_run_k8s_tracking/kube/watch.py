@@ -125,8 +125,7 @@ class _Watch:
                 scope.sleep(max(0, began + pause - time.monotonic()))
 
     def _read_events(self) -> None:
-        # An interrupted watch starts afresh: its version may be too old by now, and a wake-up is
-        # cheap.
+        # An interrupted watch starts afresh, since its version may be too old by now.
         version = self._version
         self._version = None
         starts_afresh = version is None

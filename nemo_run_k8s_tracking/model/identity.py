@@ -20,8 +20,7 @@ class Identity:
     job_id: int | None = None
     submitted_at: float | None = None
 
-    # What NeMo Run knows. The task and the two times stand in for `submitted_at` until that is
-    # seen.
+    # What NeMo Run knows. The task and the times stand in for `submitted_at` until that is seen.
     app_id: str | None = None
     experiment: str | None = None
     folder: str | None = None  # The experiment's, since two titles can share an id.

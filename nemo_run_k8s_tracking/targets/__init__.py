@@ -97,8 +97,7 @@ def _of_experiment(
     target: str, task: str | int | None, access: Access, is_a_name: bool
 ) -> Tracker | None:
     found = experiments.by_id(target) or experiments.by_title(target)
-    # Only the pins know of experiments outside NeMo Run's home. A live job of that name comes
-    # before those.
+    # Only the pins know experiments outside NeMo Run's home. A live namesake comes first.
     if not found and (task is not None or not is_a_name):
         found = experiments.by_pins(target)
     return launched.of_experiment(found, target, task, access) if found else None

@@ -43,8 +43,7 @@ def when_absent(
     if any(is_absent(answer, Absence.GONE) for answer in answers):
         message = "The job is gone, outcome not seen."
     elif identity.app_id and not is_stored and _kubernetes_lacks_it(answers):
-        # NeMo Run launched it. With no pin there is no telling a job that is gone from one that is
-        # elsewhere.
+        # With no pin there is no telling a job that is gone from one that is elsewhere.
         message = "The job is gone, outcome not seen, or it runs where this machine cannot see it."
     else:
         return None

@@ -118,8 +118,7 @@ class LiveLog:
         except (CannotAskError, NotFoundError) as error:
             if not self._has_delivered:
                 return miss_from(error)
-            # Some of it has been passed on, so neither a retry nor another source may begin it
-            # again.
+            # Some has been passed on, so neither a retry nor another source may begin again.
             if isinstance(error, CannotAskError):
                 raise CannotAskError(f"the log of {self._inquiry} broke off: {error}") from None
             emit(Gap(f"the end of the log of {self._inquiry} may be missing: {error}"))

@@ -18,8 +18,7 @@ Show = Callable[[JobStatus], None]
 _FIRST_POLL_SECONDS = 0.25
 _OUTAGE_POLL_SECONDS = 5.0
 _REFUSALS_TOLERATED = 2
-# A reading takes up to three requests, so at this spacing all of a process's waits make less than
-# one a second.
+# A reading takes up to three requests, so at this spacing all waits make under one a second.
 _SECONDS_FOR_EACH_WAIT = 4.0
 
 _waits: set[object] = set()

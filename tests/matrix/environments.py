@@ -9,14 +9,20 @@ from pathlib import Path
 
 from ..support.processes import BIN, ROOT
 
-# Tests point HOME elsewhere, and the package managers need the real one for their settings and caches.
+# Tests point HOME elsewhere, and the package managers need the real one for their settings and
+# caches.
 _ENVIRONMENT = dict(os.environ)
 
 
 def tool(*command: object, **variables: object) -> str:
     environment = _ENVIRONMENT | {name: str(value) for name, value in variables.items()}
     done = subprocess.run(
-        list(map(str, command)), env=environment, capture_output=True, text=True, timeout=900, cwd="/"
+        list(map(str, command)),
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
+        cwd="/",
     )
     assert done.returncode == 0, f"{command}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
     return done.stdout
@@ -27,11 +33,16 @@ def uv(*arguments: object, **variables: object) -> str:
 
 
 def interpreter(version: str) -> str:
-    """Return that Python: pyenv's or the system's if there is one, else conda-forge's, else one that uv fetches."""
-    for installed in sorted(Path(_ENVIRONMENT["HOME"], ".pyenv/versions").glob(f"{version}.*/bin/python")):
+    """Return that Python: pyenv's or the system's, else conda-forge's, else one that uv gets."""
+    for installed in sorted(
+        Path(_ENVIRONMENT["HOME"], ".pyenv/versions").glob(f"{version}.*/bin/python")
+    ):
         return str(installed)
     found = subprocess.run(
-        [BIN / "uv", "python", "find", "--no-project", version], capture_output=True, text=True, cwd="/"
+        [BIN / "uv", "python", "find", "--no-project", version],
+        capture_output=True,
+        text=True,
+        cwd="/",
     )
     if found.returncode == 0 or not shutil.which("micromamba"):
         return found.stdout.strip() or version

@@ -1,4 +1,4 @@
-"""Every way to install: the hook is active, `nemo-k8s` works, and uninstalling leaves nothing behind."""
+"""Every way to install: the hook is active, `nemo-k8s` works, and uninstalling leaves nothing."""
 
 import shutil
 import sys
@@ -19,20 +19,36 @@ def sources(tmp_path_factory):
     wheel, sdist = environments.build(folder / "dist")
     shutil.unpack_archive(sdist, folder)
     tree = folder / sdist.name.removesuffix(".tar.gz")
-    for command in ("init", "add .", "-c user.name=test -c user.email=test@example.invalid commit -m Start"):
+    for command in (
+        "init",
+        "add .",
+        "-c user.name=test -c user.email=test@example.invalid commit -m Start",
+    ):
         environments.tool("git", "-C", tree, *command.split())
-    return {"wheel": [wheel], "sdist": [sdist], "git": [f"git+{tree.as_uri()}"], "editable": ["-e", tree]}
+    return {
+        "wheel": [wheel],
+        "sdist": [sdist],
+        "git": [f"git+{tree.as_uri()}"],
+        "editable": ["-e", tree],
+    }
 
 
 def files(folder):
-    return {path for path in folder.rglob("*") if "__pycache__" not in path.parts or "nemo" in path.name}
+    return {
+        path for path in folder.rglob("*") if "__pycache__" not in path.parts or "nemo" in path.name
+    }
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git", "editable"])
 def test_install(sources, sky, tmp_path, source, installer):
     python = environments.create(
-        tmp_path / "venv", sys.executable, "-c", ROOT / "constraints.txt", "-r", ROOT / "pyproject.toml"
+        tmp_path / "venv",
+        sys.executable,
+        "-c",
+        ROOT / "constraints.txt",
+        "-r",
+        ROOT / "pyproject.toml",
     )
     (tmp_path / "nemo_run.py").touch()
     before = files(tmp_path / "venv")
@@ -45,7 +61,9 @@ def test_install(sources, sky, tmp_path, source, installer):
 
     environments.tool(*install, *sources[source])
     assert run(python, "-c", HOOK_FIRES, cwd=tmp_path).out == "True\n"
-    assert run(python.with_name("nemo-k8s"), "status", "train", "-o", "json", cwd=tmp_path).json()["confirmed"]
+    assert run(python.with_name("nemo-k8s"), "status", "train", "-o", "json", cwd=tmp_path).json()[
+        "confirmed"
+    ]
 
     environments.tool(*uninstall, NAME)
     assert files(tmp_path / "venv") == before
@@ -67,6 +85,8 @@ def test_uv_tool_install_gives_the_cli_alone(sources, pod, tmp_path):
     pod.log.write(b"hello\n")
     assert run(tmp_path / "bin/nemo-k8s", "pod-logs", "web").out == "hello\n"
     assert not [
-        path for name in ("sky", "nemo_run") for path in (tmp_path / "tools").glob(f"*/lib/*/site-packages/{name}")
+        path
+        for name in ("sky", "nemo_run")
+        for path in (tmp_path / "tools").glob(f"*/lib/*/site-packages/{name}")
     ]
     assert next((tmp_path / "tools").rglob("nemo_run_k8s_tracking/py.typed"))

@@ -1,4 +1,4 @@
-"""`make test-versions`: the suite, from a built wheel, beside the oldest and newest releases that we support."""
+"""`make test-versions`: the suite, from a wheel, beside the oldest and newest releases."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from pathlib import Path
 from ..support.processes import ROOT
 from . import environments
 
-# Each has a Python, what to install beside the wheel, and pytest's arguments. SkyPilot pins `kubernetes<36`, so
+# Each has a Python, what to install beside the wheel, and pytest's arguments. SkyPilot pins
+# `kubernetes<36`, so
 # later clients are tested without it, on the tests that use the client.
 USES_THE_CLIENT = [
-    f"tests/test_{name}.py" for name in ("connection", "kubeconfig", "logins", "oidc", "pod_logs", "retry", "shims")
+    f"tests/test_{name}.py"
+    for name in ("connection", "kubeconfig", "logins", "oidc", "pod_logs", "retry", "shims")
 ]
 OLDEST = [
     "kubernetes==29.0.0",
@@ -36,28 +38,40 @@ def passes(name: str, wheel: Path, folder: Path) -> bool:
     if name == SKYPILOT:
         return (
             subprocess.run(
-                [sys.executable, "-m", "pytest", "-q", "-n2", "tests/matrix/skypilot_releases.py"], cwd=ROOT
+                [sys.executable, "-m", "pytest", "-q", "-n2", "tests/matrix/skypilot_releases.py"],
+                cwd=ROOT,
             ).returncode
             == 0
         )
     version, requirements, arguments = MATRIX[name]
     wanted = [each.format(wheel=wheel) for each in requirements]
     python = environments.create(
-        folder / name, environments.interpreter(version), *wanted, "--group", f"{ROOT}/pyproject.toml:test"
+        folder / name,
+        environments.interpreter(version),
+        *wanted,
+        "--group",
+        f"{ROOT}/pyproject.toml:test",
     )
     installed = environments.uv("pip", "freeze", "-q", "--python", python).split()
     print(
         f"Python {version},",
-        ", ".join(each for each in installed if each.startswith(("kubernetes=", "nemo-run=", "skypilot="))),
+        ", ".join(
+            each for each in installed if each.startswith(("kubernetes=", "nemo-run=", "skypilot="))
+        ),
         flush=True,
     )
-    return subprocess.run([python.with_name("pytest"), "-q", "-n4", *arguments], cwd=ROOT).returncode == 0
+    return (
+        subprocess.run([python.with_name("pytest"), "-q", "-n4", *arguments], cwd=ROOT).returncode
+        == 0
+    )
 
 
 def main(names: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         wheel, _ = environments.build(Path(folder, "dist"))
-        failed = [name for name in names or [*MATRIX, SKYPILOT] if not passes(name, wheel, Path(folder))]
+        failed = [
+            name for name in names or [*MATRIX, SKYPILOT] if not passes(name, wheel, Path(folder))
+        ]
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 

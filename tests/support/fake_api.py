@@ -1,4 +1,4 @@
-"""A small Kubernetes API server over real TLS. Exec runs the real command, in a folder that is the pod's home."""
+"""A small Kubernetes API server over real TLS. Exec runs the real command, in the pod's folder."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ from .fake_watch import History
 
 Json = dict[str, Any]
 _REQUIREMENT = re.compile(r"(!?[\w./-]+)(?:(!?=)([\w.-]*))?")
-_ROUTE = re.compile(r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/(log|exec))?")
+_ROUTE = re.compile(
+    r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/(log|exec))?"
+)
 
 
 @dataclass
@@ -125,19 +127,29 @@ class FakeApi(http.server.ThreadingHTTPServer):
         return {
             "current-context": name,
             "clusters": [
-                {"name": name, "cluster": address | {key.replace("_", "-"): value for key, value in cluster.items()}}
+                {
+                    "name": name,
+                    "cluster": address
+                    | {key.replace("_", "-"): value for key, value in cluster.items()},
+                }
             ],
             "users": [{"name": name, "user": {"token": "secret-token"} if user is None else user}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": "ml"}}],
+            "contexts": [
+                {"name": name, "context": {"cluster": name, "user": name, "namespace": "ml"}}
+            ],
         }
 
-    def write_kubeconfig(self, name: str = "fake", user: Json | None = None, **cluster: Any) -> Path:
+    def write_kubeconfig(
+        self, name: str = "fake", user: Json | None = None, **cluster: Any
+    ) -> Path:
         file = self.folder / f"kubeconfig-{name}"
         file.write_text(json.dumps(self.kubeconfig(name, user, **cluster)))
         return file
 
     def add(self, plural: str, resource: Json) -> Json:
-        self.objects[plural, resource["metadata"]["namespace"], resource["metadata"]["name"]] = resource
+        self.objects[plural, resource["metadata"]["namespace"], resource["metadata"]["name"]] = (
+            resource
+        )
         return resource
 
     def remove(self, plural: str, resource: Json) -> None:
@@ -235,12 +247,19 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if request.path.endswith("/selfsubjectaccessreviews"):
             wanted = request.body["spec"]["resourceAttributes"]
             where = f"/{wanted['subresource'] or wanted['resource']}"
-            return self.reply(201, {"status": {"allowed": not any(each.where == where for each in api.refusals)}})
+            return self.reply(
+                201, {"status": {"allowed": not any(each.where == where for each in api.refusals)}}
+            )
         if not (route := _ROUTE.fullmatch(request.path)):  # discovery
             kinds = {
-                key[0] for key, each in list(api.objects.items()) if request.path == f"/apis/{each.get('apiVersion')}"
+                key[0]
+                for key, each in list(api.objects.items())
+                if request.path == f"/apis/{each.get('apiVersion')}"
             }
-            return self.reply(200 if kinds else 404, {"resources": [{"name": kind} for kind in kinds], "message": ""})
+            return self.reply(
+                200 if kinds else 404,
+                {"resources": [{"name": kind} for kind in kinds], "message": ""},
+            )
         namespace, plural, name, action = route.groups()
         if not name:
             return self._collection(request, plural, namespace)
@@ -248,7 +267,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self.reply(404, {"message": f'{plural} "{name}" not found'})
         if action == "exec":
             self.close_connection = True
-            return fake_exec.serve(self, request.query["command"], api.home_of(resource), api.processes)
+            return fake_exec.serve(
+                self, request.query["command"], api.home_of(resource), api.processes
+            )
         if action == "log":
             self.close_after_response()  # Its faults leave the body unfinished.
             return api.logs[name, request.get("container")].serve(self, request, api.stopped)

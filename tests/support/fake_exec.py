@@ -37,7 +37,9 @@ def _status(code: int) -> bytes:
 
 
 def serve(handler: Any, command: list[str], home: Path, processes: list[Any]) -> None:
-    accept = hashlib.sha1((handler.headers["Sec-WebSocket-Key"] + _WEBSOCKET_GUID).encode()).digest()
+    accept = hashlib.sha1(
+        (handler.headers["Sec-WebSocket-Key"] + _WEBSOCKET_GUID).encode()
+    ).digest()
     handler.send_response(101)
     handler.send_header("Upgrade", "websocket")
     handler.send_header("Connection", "Upgrade")
@@ -48,7 +50,9 @@ def serve(handler: Any, command: list[str], home: Path, processes: list[Any]) ->
     pipe = subprocess.PIPE
     environment = {"HOME": str(home), "PATH": os.defpath}
     # As on a node, a dropped connection closes the process's pipes and sends it no signal.
-    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as process:
+    with subprocess.Popen(
+        command, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0
+    ) as process:
         processes.append(process)
         channels = {process.stdout: 1, process.stderr: 2}
         while channels:
@@ -59,12 +63,14 @@ def serve(handler: Any, command: list[str], home: Path, processes: list[Any]) ->
                     if process.poll() is None:
                         process.stdin.write(payload[1:])
                 elif data := source.read(1 << 15):
-                    # Several frames in one TLS record, cut anywhere, as a real server may send them.
+                    # Several frames in one TLS record, cut anywhere, as a real server may send
+                    # them.
                     third = len(data) // 3
                     parts = data[:third], data[third : 2 * third], data[2 * third :]
                     client.sendall(b"".join(_frame(channels[source], part) for part in parts))
                 else:
                     del channels[source]
         client.sendall(_status(process.wait()))
-    while _receive(handler.rfile) is not None:  # Closing with a ping unread would reset the connection.
+    # Closing with a ping unread would reset the connection.
+    while _receive(handler.rfile) is not None:
         pass

@@ -1,4 +1,7 @@
-"""An OIDC issuer whose refresh tokens are good for one use. It knows a public and a private client."""
+"""An OIDC issuer whose refresh tokens are good for one use.
+
+It knows a public and a private client.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +48,9 @@ class FakeIssuer(http.server.HTTPServer):
             "id-token": jwt(-60),
             "refresh-token": "refresh-0",
         }
-        return self._api.write_kubeconfig("oidc", {"auth-provider": {"name": "oidc", "config": settings | changes}})
+        return self._api.write_kubeconfig(
+            "oidc", {"auth-provider": {"name": "oidc", "config": settings | changes}}
+        )
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -62,11 +67,19 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         issuer = self.server
         form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
-        client = form.get("client_id") or base64.b64decode(self.headers["Authorization"].split()[1]).decode()
-        if client not in ("public", "private:s%2F3") or form["refresh_token"] != f"refresh-{issuer.renewals}":
+        client = (
+            form.get("client_id")
+            or base64.b64decode(self.headers["Authorization"].split()[1]).decode()
+        )
+        if (
+            client not in ("public", "private:s%2F3")
+            or form["refresh_token"] != f"refresh-{issuer.renewals}"
+        ):
             return self.reply(400, {"error": "invalid_grant"})
         issuer.renewals += 1
-        return self.reply(200, {"id_token": issuer.token, "refresh_token": f"refresh-{issuer.renewals}"})
+        return self.reply(
+            200, {"id_token": issuer.token, "refresh_token": f"refresh-{issuer.renewals}"}
+        )
 
     def log_message(self, *_: Any) -> None:
         pass

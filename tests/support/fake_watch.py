@@ -118,7 +118,15 @@ def serve(handler: Any, request: Any, selects: Selects) -> None:
     while time.monotonic() < deadline and not api.stopped.is_set():
         changes = api.history.since(version)
         if changes is None:
-            send("ERROR", {"kind": "Status", "code": 410, "reason": "Expired", "message": "too old resource version"})
+            send(
+                "ERROR",
+                {
+                    "kind": "Status",
+                    "code": 410,
+                    "reason": "Expired",
+                    "message": "too old resource version",
+                },
+            )
             break
         for change in changes:
             version = change.version

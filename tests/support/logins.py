@@ -49,7 +49,8 @@ PLUGIN = f"exec: {{apiVersion: {V1}, command: ./login, interactiveMode: IfAvaila
 
 def answer(**status: object) -> str:
     """Return the shell command that prints this credential."""
-    return f"cat <<'END'\n{json.dumps({'apiVersion': V1, 'kind': 'ExecCredential', 'status': status})}\nEND"
+    credential = {"apiVersion": V1, "kind": "ExecCredential", "status": status}
+    return f"cat <<'END'\n{json.dumps(credential)}\nEND"
 
 
 GOOD = answer(token="good")
@@ -101,24 +102,36 @@ CASES = {
     "token": Case(TOKEN),
     "wrong token": Case(REFUSED, "token: bad"),
     "token file": Case(TOKEN, "tokenFile: token", files={"token": "good\n"}),
-    "token file with CRLF and spaces": Case(TOKEN, "tokenFile: token", files={"token": " good \r\n"}),
+    "token file with CRLF and spaces": Case(
+        TOKEN, "tokenFile: token", files={"token": " good \r\n"}
+    ),
     "token file that is missing": Case(REFUSED, "tokenFile: missing"),
     "token file beats token": Case(TOKEN, "token: bad, tokenFile: token", files={"token": "good"}),
     "token beside a missing file": Case(TOKEN, "token: good, tokenFile: missing"),
-    "token beside an empty file": Case(TOKEN, "token: good, tokenFile: token", files={"token": "\n"}),
+    "token beside an empty file": Case(
+        TOKEN, "token: good, tokenFile: token", files={"token": "\n"}
+    ),
     "token with a line break inside": Case(REFUSED, r'token: "go\nod"'),
     "token beats plugin": Case(TOKEN, f"token: good, {FAILING_PLUGIN}", plugin="exit 1"),
     "empty token beside plugin": Case(TOKEN, f"token: '', {FAILING_PLUGIN}", plugin=GOOD),
     "token beats OIDC": Case(
-        TOKEN, "token: good, auth-provider: {name: oidc, config: {idp-issuer-url: '$SERVER', client-id: x}}"
+        TOKEN,
+        "token: good, "
+        "auth-provider: {name: oidc, config: {idp-issuer-url: '$SERVER', client-id: x}}",
     ),
     "dropped auth-provider": Case(REFUSED, "auth-provider: {name: gcp}"),
-    "password outside ASCII": Case({"Authorization": ["Basic em/DqzrigqwgMQ=="]}, "username: zoë, password: € 1"),
+    "password outside ASCII": Case(
+        {"Authorization": ["Basic em/DqzrigqwgMQ=="]}, "username: zoë, password: € 1"
+    ),
     "username alone": Case({"Authorization": ["Basic YW5uOg=="]}, "username: ann"),
     "password beats plugin": Case(
-        {"Authorization": ["Basic YW5uOng="]}, f"username: ann, password: x, {FAILING_PLUGIN}", plugin="exit 1"
+        {"Authorization": ["Basic YW5uOng="]},
+        f"username: ann, password: x, {FAILING_PLUGIN}",
+        plugin="exit 1",
     ),
-    "nulls and unknown keys": Case(TOKEN, "token: good, exec: null, as-groups: null, as-user-extra: ~, colour: red"),
+    "nulls and unknown keys": Case(
+        TOKEN, "token: good, exec: null, as-groups: null, as-user-extra: ~, colour: red"
+    ),
     # Certificates
     "embedded certificate": Case(ALICE, EMBEDDED),
     "certificate files with CRLF": Case(
@@ -137,18 +150,27 @@ CASES = {
     "key without a certificate": Case(TOKEN, "token: good, client-key: missing"),
     # Impersonation
     "impersonation": Case(
-        TOKEN | {"Impersonate-User": ["zoë"], "Impersonate-Uid": ["u-1"], "Impersonate-Group": ["a, b", "c"]},
+        TOKEN
+        | {
+            "Impersonate-User": ["zoë"],
+            "Impersonate-Uid": ["u-1"],
+            "Impersonate-Group": ["a, b", "c"],
+        },
         "token: good, as: zoë, as-uid: u-1, as-groups: ['a, b', c]",
     ),
     # The cluster
     "embedded CA": Case(TOKEN, cluster="server: '$SERVER', certificate-authority-data: $CA_64"),
-    "embedded CA, wrapped": Case(TOKEN, cluster="server: '$SERVER', certificate-authority-data: \"$CA_64_WRAPPED\""),
+    "embedded CA, wrapped": Case(
+        TOKEN, cluster="server: '$SERVER', certificate-authority-data: \"$CA_64_WRAPPED\""
+    ),
     "CA bundle with comments": Case(
         TOKEN,
         cluster="server: '$SERVER', certificate-authority: bundle",
         files={"bundle": "# Főtanúsítvány\n$OTHER_CA\n# ours\n$CA"},
     ),
-    "another CA": Case(REFUSED, cluster="server: '$SERVER', certificate-authority: b", files={"b": "$OTHER_CA"}),
+    "another CA": Case(
+        REFUSED, cluster="server: '$SERVER', certificate-authority: b", files={"b": "$OTHER_CA"}
+    ),
     "no CA": Case(REFUSED, cluster="server: '$SERVER'"),
     "wrong server name": Case(REFUSED, cluster=f"{CLUSTER}, tls-server-name: other.test"),
     "insecure": Case(TOKEN, cluster="server: '$SERVER', insecure-skip-tls-verify: true"),
@@ -168,17 +190,31 @@ CASES = {
     ),
     "plugin in JSON with tabs": with_plugin(TOKEN, GOOD.replace(", ", ",\n\t")),
     "plugin with a certificate": with_plugin(
-        ALICE, answer(token="", clientCertificateData="$CERTIFICATE_JSON", clientKeyData="$KEY_JSON")
+        ALICE,
+        answer(token="", clientCertificateData="$CERTIFICATE_JSON", clientKeyData="$KEY_JSON"),
     ),
     "plugin with a certificate and a token": with_plugin(
-        ALICE | TOKEN, answer(token="good", clientCertificateData="$CERTIFICATE_JSON", clientKeyData="$KEY_JSON")
+        ALICE | TOKEN,
+        answer(token="good", clientCertificateData="$CERTIFICATE_JSON", clientKeyData="$KEY_JSON"),
     ),
-    "plugin with nulls": with_plugin(TOKEN, answer(token="good", expirationTimestamp=None, clientKeyData=None)),
-    "plugin with a zone": with_plugin(TOKEN, answer(token="good", expirationTimestamp="2999-01-01T00:00:00.5+05:30")),
-    "plugin with the first time": with_plugin(TOKEN, answer(token="good", expirationTimestamp="0001-01-01T00:00:00Z")),
-    "plugin with the last time": with_plugin(TOKEN, answer(token="good", expirationTimestamp="9999-12-31T23:59:59Z")),
-    "plugin with a past time": with_plugin(TOKEN, answer(token="good", expirationTimestamp="2001-01-01T00:00:00Z")),
-    "plugin with a wrong time": with_plugin(REFUSED, answer(token="good", expirationTimestamp="tomorrow")),
+    "plugin with nulls": with_plugin(
+        TOKEN, answer(token="good", expirationTimestamp=None, clientKeyData=None)
+    ),
+    "plugin with a zone": with_plugin(
+        TOKEN, answer(token="good", expirationTimestamp="2999-01-01T00:00:00.5+05:30")
+    ),
+    "plugin with the first time": with_plugin(
+        TOKEN, answer(token="good", expirationTimestamp="0001-01-01T00:00:00Z")
+    ),
+    "plugin with the last time": with_plugin(
+        TOKEN, answer(token="good", expirationTimestamp="9999-12-31T23:59:59Z")
+    ),
+    "plugin with a past time": with_plugin(
+        TOKEN, answer(token="good", expirationTimestamp="2001-01-01T00:00:00Z")
+    ),
+    "plugin with a wrong time": with_plugin(
+        REFUSED, answer(token="good", expirationTimestamp="tomorrow")
+    ),
     "plugin that says much on stderr": with_plugin(TOKEN, f"yes | head -n 50000 >&2\n{GOOD}"),
     "plugin that reads stdin": with_plugin(TOKEN, f"cat\n{GOOD}"),
     "plugin that fails": with_plugin(REFUSED, f"{GOOD}\nexit 1"),
@@ -186,13 +222,19 @@ CASES = {
     "plugin with an empty status": with_plugin(REFUSED, answer()),
     "plugin that is missing": Case(REFUSED, FAILING_PLUGIN),
     "plugin of v1beta1": Case(
-        TOKEN, f"exec: {{apiVersion: {V1}beta1, command: ./login}}", plugin=GOOD.replace(V1, f"{V1}beta1")
+        TOKEN,
+        f"exec: {{apiVersion: {V1}beta1, command: ./login}}",
+        plugin=GOOD.replace(V1, f"{V1}beta1"),
     ),
-    "plugin that needs a terminal": Case(REFUSED, FAILING_PLUGIN.replace("IfAvailable", "Always"), plugin=GOOD),
+    "plugin that needs a terminal": Case(
+        REFUSED, FAILING_PLUGIN.replace("IfAvailable", "Always"), plugin=GOOD
+    ),
     "plugin runs in our folder": with_plugin(TOKEN, good_if("test ! -e ca.crt")),
     "plugin is found on our PATH": Case(
         TOKEN,
-        PLUGIN.replace("./login", "sh").replace("MORE", "args: ['$FOLDER/login'], env: [{name: PATH, value: /none}]"),
+        PLUGIN.replace("./login", "sh").replace(
+            "MORE", "args: ['$FOLDER/login'], env: [{name: PATH, value: /none}]"
+        ),
         plugin=f"printf '{YAML_ANSWER}'",
     ),
     "plugin with odd arguments": with_plugin(
@@ -201,14 +243,18 @@ CASES = {
         "args: [12:30, 2024-01-01, =, null, a b]",
     ),
     "plugin with empty variables": with_plugin(
-        TOKEN, good_if('test "${A-x}${B-x}" = ""'), "args: null, env: [{name: A, value: null}, {name: B}]"
+        TOKEN,
+        good_if('test "${A-x}${B-x}" = ""'),
+        "args: null, env: [{name: A, value: null}, {name: B}]",
     ),
     "plugin is told there is no terminal": with_plugin(TOKEN, good_if(told('"interactive":false'))),
     "plugin is told of the cluster": Case(
         TOKEN,
         user=PLUGIN.replace("MORE", "provideClusterInfo: true"),
         cluster=f"{CLUSTER}, {EXTENSION}",
-        plugin=good_if(told('"certificate-authority-data":"$CA_64"') + " && " + told('"config":{"audience":7}')),
+        plugin=good_if(
+            told('"certificate-authority-data":"$CA_64"') + " && " + told('"config":{"audience":7}')
+        ),
     ),
     # Files as people save them
     "CRLF": saved(lambda text: text.replace("\n", "\r\n").encode()),
@@ -220,7 +266,9 @@ CASES = {
     "no last newline": saved(lambda text: text.rstrip().encode()),
     "spaces and tabs at line ends": saved(lambda text: text.replace("}\n", "} \t\n").encode()),
     "JSON with tabs": saved(lambda text: json.dumps(yaml.safe_load(text), indent="\t").encode()),
-    "JSON on one line": saved(lambda text: json.dumps(yaml.safe_load(text), separators=(",", ":")).encode()),
+    "JSON on one line": saved(
+        lambda text: json.dumps(yaml.safe_load(text), separators=(",", ":")).encode()
+    ),
     "document marks": saved(lambda text: f"%YAML 1.1\n---\n{text}...\n---\n".encode()),
     "a second document": saved(lambda text: f"{text}---\ncurrent-context: other\n".encode()),
     "no apiVersion or kind": edited("apiVersion: v1\nkind: Config\n", ""),
@@ -236,10 +284,16 @@ CASES = {
     # Merging
     "after an empty file": Case(TOKEN, before=""),
     "after a file of comments": Case(TOKEN, before="# nothing yet\n"),
-    "after a file of nulls": Case(TOKEN, before="clusters: null\nusers: null\ncurrent-context: ''\npreferences: {}"),
-    "the first user wins": Case(TOKEN, "token: bad", before="users: [{name: u, user: {token: good}}]"),
+    "after a file of nulls": Case(
+        TOKEN, before="clusters: null\nusers: null\ncurrent-context: ''\npreferences: {}"
+    ),
+    "the first user wins": Case(
+        TOKEN, "token: bad", before="users: [{name: u, user: {token: good}}]"
+    ),
     "the first current context wins": Case(
-        TOKEN, before="current-context: c", save=lambda text: text.replace("-context: c", "-context: gone").encode()
+        TOKEN,
+        before="current-context: c",
+        save=lambda text: text.replace("-context: c", "-context: gone").encode(),
     ),
 }
 
@@ -275,7 +329,9 @@ def write(case: Case, api: FakeApi) -> str:
         (api.folder / "login").write_text(f"#!/bin/sh\n{filled(case.plugin)}\n")
         (api.folder / "login").chmod(0o755)
     config = api.folder / "config"
-    config.write_bytes(case.save(filled(KUBECONFIG.replace("CLUSTER", case.cluster).replace("USER", case.user))))
+    config.write_bytes(
+        case.save(filled(KUBECONFIG.replace("CLUSTER", case.cluster).replace("USER", case.user)))
+    )
     api.accepts = lambda token: token == "good" or token.startswith("Basic ")
     if case.before is None:
         return str(config)
@@ -290,7 +346,9 @@ def identity(api: FakeApi) -> dict[str, list[str]]:
     found = {"certificate": [request.certificate]} if request.certificate else {}
     for name in ("Authorization", "Impersonate-User", "Impersonate-Uid", "Impersonate-Group"):
         if name in request.headers:
-            found[name] = [value.encode("latin-1").decode() for value in request.headers.get_all(name)]
+            found[name] = [
+                value.encode("latin-1").decode() for value in request.headers.get_all(name)
+            ]
     return found
 
 
@@ -304,8 +362,14 @@ def our_outcome(api: FakeApi) -> dict[str, list[str]] | None:
 
 # Plugins that ask a person, each with whether stdin is the terminal.
 PROMPTS = {
-    "on stdin": (with_plugin(TOKEN, good_if('printf "Code: " >&2; read code; test "$code" = 42')), True),
-    "on /dev/tty": (with_plugin(TOKEN, good_if('printf "Code: " >/dev/tty; read c </dev/tty; test "$c" = 42')), False),
+    "on stdin": (
+        with_plugin(TOKEN, good_if('printf "Code: " >&2; read code; test "$code" = 42')),
+        True,
+    ),
+    "on /dev/tty": (
+        with_plugin(TOKEN, good_if('printf "Code: " >/dev/tty; read c </dev/tty; test "$c" = 42')),
+        False,
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""A proxy for HTTP and SOCKS5 that records what it is asked for, and always connects to one loopback port."""
+"""A proxy for HTTP and SOCKS5 that notes what it is asked for, and connects to one local port."""
 
 from __future__ import annotations
 
@@ -36,8 +36,14 @@ class _Handler(socketserver.BaseRequestHandler):
 
     def handle(self) -> None:
         proxy = self.server
-        client = proxy.tls.wrap_socket(self.request, server_side=True) if proxy.tls else self.request
-        with client, contextlib.suppress(OSError), socket.create_connection(proxy.upstream) as upstream:
+        client = (
+            proxy.tls.wrap_socket(self.request, server_side=True) if proxy.tls else self.request
+        )
+        with (
+            client,
+            contextlib.suppress(OSError),
+            socket.create_connection(proxy.upstream) as upstream,
+        ):
             self._greet(client, upstream)
             while True:
                 for source in select.select([client, upstream], [], [])[0]:
@@ -50,7 +56,9 @@ class _Handler(socketserver.BaseRequestHandler):
         if hello.startswith(b"\x05"):
             client.sendall(b"\x05\x00")
             request = client.recv(4096)
-            self.server.targets.append(f"{socket.inet_ntoa(request[4:8])}:{int.from_bytes(request[8:], 'big')}")
+            self.server.targets.append(
+                f"{socket.inet_ntoa(request[4:8])}:{int.from_bytes(request[8:], 'big')}"
+            )
             client.sendall(b"\x05\x00\x00\x01" + bytes(6))
         elif hello.startswith(b"CONNECT"):
             self.server.targets.append(hello.split()[1].decode())

@@ -1,4 +1,7 @@
-"""A loopback TCP relay that breaks connections. TLS passes through, so a kubeconfig needs only another port."""
+"""A loopback TCP relay that breaks connections.
+
+TLS passes through, so a kubeconfig needs only another port.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +20,18 @@ Fault = Literal["reset", "close", "stall"]
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Breaks each connection `seconds` after it opened, or after a random number of bytes within `size`."""
+    """Breaks each connection after `seconds`, or after a random number of bytes within `size`."""
 
     daemon_threads = True
     request_queue_size = 128
 
     def __init__(
-        self, port: int, fault: Fault | None = None, *, seconds: float = float("inf"), size: range | None = None
+        self,
+        port: int,
+        fault: Fault | None = None,
+        *,
+        seconds: float = float("inf"),
+        size: range | None = None,
     ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.target = ("127.0.0.1", port)
@@ -33,7 +41,8 @@ class Relay(socketserver.ThreadingTCPServer):
         self.port: int = self.server_address[1]
         self.began = time.monotonic()
         self.down = False  # While set, every connection is reset at once.
-        self.answers: Iterator[int | None] = iter(())  # For plain HTTP: a status to refuse each connection with.
+        # For plain HTTP: a status to refuse each connection with.
+        self.answers: Iterator[int | None] = iter(())
         self.connections = 0
         self.requests = 0  # of plain HTTP
         self.faults = 0
@@ -69,9 +78,15 @@ class _Handler(socketserver.BaseRequestHandler):
         if status := next(relay.answers, None):
             relay.refused += 1
             client.recv(1 << 16)
-            client.sendall(b"HTTP/1.1 %d No\r\nRetry-After: %d\r\nContent-Length: 0\r\n\r\n" % (status, status == 429))
+            client.sendall(
+                b"HTTP/1.1 %d No\r\nRetry-After: %d\r\nContent-Length: 0\r\n\r\n"
+                % (status, status == 429)
+            )
             return
-        with contextlib.suppress(OSError), socket.create_connection(relay.target, timeout=30) as upstream:
+        with (
+            contextlib.suppress(OSError),
+            socket.create_connection(relay.target, timeout=30) as upstream,
+        ):
             for end in (client, upstream):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if not self._copy_until_fault(client, upstream):
@@ -90,7 +105,9 @@ class _Handler(socketserver.BaseRequestHandler):
         relay = self.server
         opened = time.monotonic()
         room = relay.random.choice(relay.size) if relay.size else 1 << 62
-        while room and time.monotonic() < max(opened, relay.began) + relay.seconds and not relay.down:
+        while (
+            room and time.monotonic() < max(opened, relay.began) + relay.seconds and not relay.down
+        ):
             for source in select.select([client, upstream], [], [], 0.05)[0]:
                 if opened < relay.doomed_before:
                     return True

@@ -9,12 +9,16 @@ import subprocess
 import sys
 
 # Opening a terminal makes it the controlling one of a new session. macOS has to be asked.
-_TAKE_TERMINAL = (
-    "import fcntl, os, sys, termios; fcntl.ioctl(1, termios.TIOCSCTTY, 0); os.execvp(sys.argv[1], sys.argv[1:])"
-)
+_TAKE_TERMINAL = """
+import fcntl, os, sys, termios
+fcntl.ioctl(1, termios.TIOCSCTTY, 0)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
 
 
-def answer_prompt(command: list[str], prompt: str, reply: str, *, stdin_is_terminal: bool) -> tuple[int, str]:
+def answer_prompt(
+    command: list[str], prompt: str, reply: str, *, stdin_is_terminal: bool
+) -> tuple[int, str]:
     """Return the exit code, and all that the terminal showed."""
     ours, theirs = pty.openpty()
     shown = b""

@@ -97,8 +97,7 @@ class Reader:
             if self.cursor.lines_begun != lines_begun:
                 lines_begun = self.cursor.lines_begun
                 ends.clear()
-            # An end in mid-line may be a cut that a proxy has wound up cleanly. Reading again
-            # tells.
+            # An end in mid-line may be a cut that a proxy wound up. Reading again tells.
             end = self.cursor.unfinished
             if not end or end in ends or len(ends) >= _READINGS_OF_A_GROWING_LINE:
                 self.flush()

@@ -19,5 +19,7 @@ def open_log(
 
     `arguments` are those of `read_namespaced_pod_log`. None and False are left out.
     """
-    given = {key: value for key, value in arguments.items() if value is not None and value is not False}
+    given = {
+        key: value for key, value in arguments.items() if value is not None and value is not False
+    }
     return api.stream(lambda client: client.read_log(namespace, pod, since_time, given))

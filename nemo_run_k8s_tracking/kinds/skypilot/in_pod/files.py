@@ -121,8 +121,7 @@ class LogFile:
         sent = False
         size = self.size  # fixed first, or a busy file would never let the next one be read
         while True:
-            # One read takes the check and the new bytes, so that no truncation can come between
-            # them.
+            # One read takes the check and the new bytes, so no truncation can come between.
             known = len(self._last_bytes)
             wanted = min(BLOCK, max(0, size - self.offset))
             data = os.pread(self._descriptor, known + wanted, self.offset - known)

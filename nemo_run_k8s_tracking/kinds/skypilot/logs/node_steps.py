@@ -118,8 +118,7 @@ def _opened(position: Position, file: Json) -> tuple[Position, list[Chunk | Gap]
     is_from_its_start = file["offset"] == 0 or (before and not position.has_begun)
     if origin.rank is not None and is_first_stream(origin) and is_from_its_start:
         position = replace(position, run_start=bytes.fromhex(file["first_bytes"]))
-    # The empty chunk tells whoever stores the log that the stream exists, and whether a loss
-    # precedes it.
+    # The empty chunk tells the archive that the stream exists, and of a loss before it.
     items: list[Chunk | Gap] = [Chunk(origin, b"", file["offset"])]
     return position, [*items, origin.loss] if file["lost"] else items
 
