@@ -4,11 +4,12 @@ import time
 
 import pytest
 
-from nemo_run_k8s_tracking import CannotAskError, State, find_job, list_jobs
+from nemo_run_k8s_tracking import State, find_job, list_jobs
 
 from .support.background import when
 from .support.fake_objects import SkyCluster
 from .support.fake_sky_server import server as server
+from .support.in_process import nemo_k8s
 
 
 def texts(stream):
@@ -243,8 +244,9 @@ def test_cancel_reaches_a_task_that_runs_beside_a_failed_one_in_another_workspac
 def test_a_cancel_that_the_server_passes_over_is_an_error(server, second_task, monkeypatch):
     monkeypatch.setattr("nemo_run_k8s_tracking.tracking.cancel._EFFECT_SECONDS", 0)
     server.heeds_cancels = False
-    with pytest.raises(CannotAskError, match="still RUNNING"):
-        find_job("managed/1").cancel()
+    result = nemo_k8s("cancel", "managed/1")
+    assert result.code == 1
+    assert "still RUNNING" in result.err
 
 
 def test_ls_with_no_kubeconfig_has_one_row_for_a_pipeline(second_task):

@@ -12,6 +12,7 @@ from .support.fake_api import Refusal
 from .support.fake_objects import DATA
 from .support.fake_sky_server import STARTED
 from .support.fake_sky_server import server as server
+from .support.in_process import nemo_k8s
 
 APP_ID = "exp___train___train___1"
 FAILED_RUN = (DATA / "run.log").read_bytes().splitlines(keepends=True)
@@ -103,8 +104,9 @@ def test_a_cancel_that_the_server_passes_over_is_an_error(server, monkeypatch):
     monkeypatch.setattr("nemo_run_k8s_tracking.tracking.cancel._EFFECT_SECONDS", 0)
     server.add_cluster("RUNNING", [STARTED])
     server.heeds_cancels = False
-    with pytest.raises(CannotAskError, match="still RUNNING"):
-        find_job("train").cancel()
+    result = nemo_k8s("cancel", "train")
+    assert result.code == 1
+    assert "still RUNNING" in result.err
 
 
 def test_ls_with_no_kubeconfig_has_the_servers_jobs(server):
