@@ -13,7 +13,8 @@ PYTHON_CLIENT = """
 import sys
 from kubernetes import client, config
 config.load_kube_config()
-response = client.CoreV1Api().read_namespaced_pod_log("writer", sys.argv[1], follow=True, _preload_content=False)
+response = client.CoreV1Api().read_namespaced_pod_log(\
+"writer", sys.argv[1], follow=True, _preload_content=False)
 for data in response.stream():
     sys.stdout.buffer.write(data)
     sys.stdout.flush()
@@ -37,7 +38,9 @@ for n in range(first, count + 1):
         sys.exit(open("/dev/shm/ran", "w").write("x"))
     n % (per_second // 10) or time.sleep(0.1)
 """
-SMALL, LARGE = (3000, 150, 20), (300_000, 7500, 200)
+# Lines, lines a second, and their width.
+SMALL = (3000, 150, 20)
+LARGE = (300_000, 7500, 200)
 GRACE_SECONDS = 30
 SCENARIOS = {
     "No fault": (SMALL, None, 0),
@@ -52,15 +55,27 @@ SCENARIOS = {
 
 def outcome(follower, count):
     numbers = re.findall(rb"n=(\d+);", bytes(follower.stdout))
-    lost, repeated, code = count - len(set(numbers)), len(numbers) - len(set(numbers)), follower.process.poll()
-    remarks = [f"{repeated:,} repeated"] * bool(repeated) + ["gap reported"] * (b"nemo-k8s: gap" in follower.stderr)
-    return "; ".join([f"{lost:,}", *remarks, "still running" if code is None else f"exit {code}"])
+    distinct = len(set(numbers))
+    lost = count - distinct
+    repeated = len(numbers) - distinct
+    code = follower.process.poll()
+    remarks = [f"{lost:,}"]
+    if repeated:
+        remarks.append(f"{repeated:,} repeated")
+    if b"nemo-k8s: gap" in follower.stderr:
+        remarks.append("gap reported")
+    remarks.append("still running" if code is None else f"exit {code}")
+    return "; ".join(remarks)
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_followers(ns, report, scenario):
     load, fault, restart = SCENARIOS[scenario]
-    container = {"name": "app", "image": ns.image, "command": ["python3", "-c", WRITER, *map(str, (*load, restart))]}
+    container = {
+        "name": "app",
+        "image": ns.image,
+        "command": ["python3", "-c", WRITER, *map(str, (*load, restart))],
+    }
     ns.pod("writer", "", containers=[container], restartPolicy="OnFailure")
     ns.await_phase("writer", "Running")
     commands = {
@@ -73,7 +88,9 @@ def test_followers(ns, report, scenario):
     with contextlib.ExitStack() as stack:
         relay = stack.enter_context(Relay(ns.port))
         relayed = {"KUBECONFIG": ns.write_kubeconfig(port=relay.port)}
-        followers = [stack.enter_context(Running(*command, env=relayed)) for command in commands.values()]
+        followers = [
+            stack.enter_context(Running(*command, env=relayed)) for command in commands.values()
+        ]
         for follower in followers:
             follower.expect("ready")
         ns.shell("writer", "touch /dev/shm/go")
@@ -81,4 +98,8 @@ def test_followers(ns, report, scenario):
             relay.begin(*fault)
         ns.await_phase("writer", "Succeeded")
         time.sleep(GRACE_SECONDS)
-        report(scenario, *(outcome(follower, load[0]) for follower in followers), headings=("Scenario", *commands))
+        report(
+            scenario,
+            *(outcome(follower, load[0]) for follower in followers),
+            headings=("Scenario", *commands),
+        )

@@ -32,8 +32,12 @@ def test_status_and_logs_in_a_new_process(user, head, report):
 
     pair = medians(seconds(f"nemo-k8s status {CLUSTER} --job 1"), seconds(f"sky queue {CLUSTER}"))
     report("`nemo-k8s status`, a new process", *faster(*pair, "sky queue"), "4 times")
-    pair = medians(seconds(f"nemo-k8s logs {CLUSTER} --job 1"), seconds(f"sky logs {CLUSTER} 1 --no-follow"))
-    report("`nemo-k8s logs`, a short finished job", *faster(*pair, "sky logs --no-follow"), "4 times")
+    pair = medians(
+        seconds(f"nemo-k8s logs {CLUSTER} --job 1"), seconds(f"sky logs {CLUSTER} 1 --no-follow")
+    )
+    report(
+        "`nemo-k8s logs`, a short finished job", *faster(*pair, "sky logs --no-follow"), "4 times"
+    )
 
 
 def test_a_warm_status(user, head, report):
@@ -46,19 +50,31 @@ def test_a_warm_status(user, head, report):
     )
     assert job.cancel(wait=True).state is State.CANCELLED
     result = f"{ours / theirs:.2f} times as long"
-    report("`Job.status()`, warm", f"{ours:.3f} s", f"`kubectl exec POD -- true` {theirs:.3f} s", result, "at most 1.5")
+    report(
+        "`Job.status()`, warm",
+        f"{ours:.3f} s",
+        f"`kubectl exec POD -- true` {theirs:.3f} s",
+        result,
+        "at most 1.5",
+    )
 
 
 def test_latency(user, head, report):
-    delays, ends = {"ours": [], "sky": []}, {"ours": [], "sky": []}
+    delays = {"ours": [], "sky": []}
+    ends = {"ours": [], "sky": []}
     for round_ in range(3):
         user.launch("ticker", TICKER.format(round_), "--cluster", CLUSTER)
         job = find_job(CLUSTER, kubeconfig=user.namespace.kubeconfig)
         returned = {}
         waiter = threading.Thread(
-            target=lambda job=job, returned=returned: returned.update(end=job.wait(), ours=time.time())
+            target=lambda job=job, returned=returned: returned.update(
+                end=job.wait(), ours=time.time()
+            )
         )
-        with user.start("nemo-k8s", "logs", "-f", CLUSTER) as ours, user.start("sky", "logs", CLUSTER) as sky:
+        with (
+            user.start("nemo-k8s", "logs", "-f", CLUSTER) as ours,
+            user.start("sky", "logs", CLUSTER) as sky,
+        ):
             waiter.start()
             followers = {"ours": ours, "sky": sky}
             for follower in followers.values():
@@ -80,4 +96,8 @@ def test_latency(user, head, report):
         ("From a line's writing to its showing", delays, "0.3"),
         ("From a job's end to `wait` returning", ends, "1.5"),
     ]:
-        report(work, *faster(*map(statistics.median, found.values()), "sky logs"), f"under {target} s, and ahead")
+        report(
+            work,
+            *faster(*map(statistics.median, found.values()), "sky logs"),
+            f"under {target} s, and ahead",
+        )

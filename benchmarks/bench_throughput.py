@@ -5,7 +5,10 @@ from tests.support.processes import eventually
 
 from .measuring import medians, timed
 
-LINE = "step 1234 | loss 2.3456 | lr 3.0e-4 | 45%|████▌     | 450/1000 [01:23<01:42, 5.39it/s] | tokens/s 123456"
+LINE = (
+    "step 1234 | loss 2.3456 | lr 3.0e-4 | "
+    "45%|████▌     | 450/1000 [01:23<01:42, 5.39it/s] | tokens/s 123456"
+)
 LOG = "/root/sky_logs/1-train/tasks/run.log"
 
 
@@ -16,7 +19,11 @@ def rates(ours, theirs, size, peer):
         return run.transfer_seconds
 
     mine, other = medians(lambda: seconds(ours), lambda: seconds(theirs))
-    return f"{size / mine / 1e6:.1f} MB/s", f"`{peer}` {size / other / 1e6:.1f} MB/s", f"{other / mine:.2f} of its rate"
+    return (
+        f"{size / mine / 1e6:.1f} MB/s",
+        f"`{peer}` {size / other / 1e6:.1f} MB/s",
+        f"{other / mine:.2f} of its rate",
+    )
 
 
 def test_a_job_log(ns, report):
@@ -26,14 +33,18 @@ def test_a_job_log(ns, report):
     for size in (200 * 10**6, 2 * 10**9):
         ns.shell(head, f"yes '{LINE}' | head -c {size} >{LOG}; sync")
         if size < 10**9:
-            report(
-                "A 200 MB job log to a file",
-                *rates(ours, ("kubectl", "exec", head, "--", "cat", LOG), size, "kubectl exec POD -- cat"),
-                "0.8",
-            )
+            theirs = ("kubectl", "exec", head, "--", "cat", LOG)
+            cells = rates(ours, theirs, size, "kubectl exec POD -- cat")
+            report("A 200 MB job log to a file", *cells, "0.8")
         run = timed(*ours)
         assert run.size == size
-        report(f"Memory for a {size // 10**6:,} MB job log", f"{run.megabytes:.0f} MB", "", "", "under 150 MB")
+        report(
+            f"Memory for a {size // 10**6:,} MB job log",
+            f"{run.megabytes:.0f} MB",
+            "",
+            "",
+            "under 150 MB",
+        )
 
 
 def test_a_container_log(ns, report):
@@ -41,8 +52,6 @@ def test_a_container_log(ns, report):
     ns.await_phase("plain", "Succeeded")
     size = len(ns.kubectl("logs", "plain"))
     assert size > 7.5e6
-    report(
-        "An 8 MB container log",
-        *rates(("nemo-k8s", "pod-logs", "plain"), ("kubectl", "logs", "plain"), size, "kubectl logs"),
-        "0.9",
-    )
+    ours = ("nemo-k8s", "pod-logs", "plain")
+    theirs = ("kubectl", "logs", "plain")
+    report("An 8 MB container log", *rates(ours, theirs, size, "kubectl logs"), "0.9")

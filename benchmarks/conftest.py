@@ -1,4 +1,7 @@
-"""The benchmarks are run by pytest for its fixtures. They assert that answers are right, never that they are fast."""
+"""The benchmarks are run by pytest for its fixtures.
+
+They assert that answers are right, never that they are fast.
+"""
 
 import pytest
 

@@ -39,7 +39,7 @@ class PeakMemory:
 
 
 def timed(*command: object, env: dict[str, str | None] | None = None) -> Run:
-    """Run it with an empty record, so that no answer is a stored one, and copy its output to a file."""
+    """Run it with an empty record, so that no answer is a stored one; its output goes to a file."""
     with (
         tempfile.TemporaryDirectory() as record,
         tempfile.TemporaryFile() as output,
@@ -60,7 +60,13 @@ def timed(*command: object, env: dict[str, str | None] | None = None) -> Run:
         errors.seek(0)
         assert process.returncode == 0, errors.read()
         transfer_seconds = moments[-1] - moments[0] if moments else 0
-        return Run(seconds, transfer_seconds, output.tell(), memory.megabytes, _cpu_of_children() - cpu_before)
+        return Run(
+            seconds,
+            transfer_seconds,
+            output.tell(),
+            memory.megabytes,
+            _cpu_of_children() - cpu_before,
+        )
 
 
 def _cpu_of_children() -> float:
@@ -74,9 +80,12 @@ def stopwatch(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def medians(ours: Callable[[], float], theirs: Callable[[], float], rounds: int = 5) -> tuple[float, float]:
+def medians(
+    ours: Callable[[], float], theirs: Callable[[], float], rounds: int = 5
+) -> tuple[float, float]:
     pairs = [(ours(), theirs()) for _ in range(rounds)]
-    return statistics.median(pair[0] for pair in pairs), statistics.median(pair[1] for pair in pairs)
+    our_times, their_times = zip(*pairs, strict=True)
+    return statistics.median(our_times), statistics.median(their_times)
 
 
 def faster(ours: float, theirs: float, peer: str) -> tuple[str, str, str]:

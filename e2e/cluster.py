@@ -24,15 +24,19 @@ def tool(*command: object, stdin: object = b"", check: bool = True) -> bytes:
         capture_output=True,
         timeout=300,
     )
-    assert not (check and done.returncode), f"{command}: {done.stderr.decode()}"
+    if check:
+        assert done.returncode == 0, f"{command}: {done.stderr.decode()}"
     return done.stdout
 
 
 class Namespace:
     def __init__(self, folder: Path) -> None:
-        self.name, self.folder = f"e2e-{uuid.uuid4().hex[:8]}", folder
+        self.name = f"e2e-{uuid.uuid4().hex[:8]}"
+        self.folder = folder
         self.image = os.environ["E2E_IMAGE"]
-        self._admin = tool("kubectl", "config", "view", "--raw", "--flatten", "--minify", "-o", "json")
+        self._admin = tool(
+            "kubectl", "config", "view", "--raw", "--flatten", "--minify", "-o", "json"
+        )
         self.port = urlsplit(json.loads(self._admin)["clusters"][0]["cluster"]["server"]).port
         self.administrator = json.loads(self._admin)["users"][0]["user"]
         tool("kubectl", "create", "namespace", self.name)
@@ -43,7 +47,8 @@ class Namespace:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")  # The namespace would wait 5 s.
+        # The namespace would wait 5 s.
+        self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
         tool("kubectl", "delete", "namespace", self.name, "--wait=false")
 
     def kubectl(self, *arguments: object, **options: Any) -> bytes:
@@ -53,15 +58,20 @@ class Namespace:
         return json.loads(self.kubectl("get", *what, "-o", "json"))
 
     def create(self, *resources: Json) -> None:
-        self.kubectl("create", "-f", "-", stdin={"apiVersion": "v1", "kind": "List", "items": resources})
+        self.kubectl(
+            "create", "-f", "-", stdin={"apiVersion": "v1", "kind": "List", "items": resources}
+        )
 
     def shell(self, pod: str, script: str) -> str:
         return self.kubectl("exec", pod, "--", "bash", "-c", script).decode()
 
     def install(self, chart: str, release: str, values: Json) -> None:
-        tool("helm", "install", release, ROOT / "charts" / chart, "-n", self.name, "-f", "-", stdin=values)
+        folder = ROOT / "charts" / chart
+        tool("helm", "install", release, folder, "-n", self.name, "-f", "-", stdin=values)
 
-    def write_kubeconfig(self, *, user: Json | None = None, port: int | None = None, scheme: str = "https") -> Path:
+    def write_kubeconfig(
+        self, *, user: Json | None = None, port: int | None = None, scheme: str = "https"
+    ) -> Path:
         """Return a kubeconfig for this namespace, perhaps with another user or through a relay."""
         config = json.loads(self._admin)
         config["contexts"][0]["context"]["namespace"] = self.name
@@ -77,16 +87,27 @@ class Namespace:
         """Return the kubeconfig of a new service account that has the access chart's role."""
         self.kubectl("create", "serviceaccount", name)
         self.install("access", name, {"serviceAccounts": [{"name": name}], **access})
-        return self.write_kubeconfig(user={"token": self.kubectl("create", "token", name).decode().strip()})
+        token = self.kubectl("create", "token", name).decode().strip()
+        return self.write_kubeconfig(user={"token": token})
 
-    def stand_in(self, run: str = "sleep 600", *, name: str = "train", wait: bool = True, **values: Any) -> str:
+    def stand_in(
+        self, run: str = "sleep 600", *, name: str = "train", wait: bool = True, **values: Any
+    ) -> str:
         """Install a stand-in cluster, and return its head pod's name once it has a job table."""
-        values = {"clusterName": name, "image": self.image, "jobs": [{"name": "train", "run": run}], **values}
-        label = f"{name.lower().replace('_', '-').replace('.', '-')}-{values.get('userHash', '1a2b3c4d')}"
+        values = {
+            "clusterName": name,
+            "image": self.image,
+            "jobs": [{"name": "train", "run": run}],
+            **values,
+        }
+        normalised = name.lower().replace("_", "-").replace(".", "-")
+        label = f"{normalised}-{values.get('userHash', '1a2b3c4d')}"
+        head = f"{label}-head"
         self.install("stand-in", label, values)
         if wait:
-            eventually(lambda: self.kubectl("exec", f"{label}-head", "--", "ls", "/root/sky_logs", check=False), 120)
-        return f"{label}-head"
+            list_logs = ("exec", head, "--", "ls", "/root/sky_logs")
+            eventually(lambda: self.kubectl(*list_logs, check=False), 120)
+        return head
 
     def container(self, script: str, name: str = "app") -> Json:
         return {"name": name, "image": self.image, "command": ["bash", "-c", script]}

@@ -11,16 +11,18 @@ from .user import User
 
 def pytest_configure(config):
     if not os.environ.get("E2E_KUBECONFIG"):
-        raise pytest.UsageError("there is no cluster to test on; run `make e2e`, or set E2E_KUBECONFIG")
+        raise pytest.UsageError(
+            "there is no cluster to test on; run `make e2e`, or set E2E_KUBECONFIG"
+        )
 
 
 def pytest_collection_modifyitems(config, items):
-    if not os.environ.get("E2E_NODE"):
-        for item in items:
-            if item.get_closest_marker("owns_cluster"):
-                item.add_marker(
-                    pytest.mark.skip(reason="it disturbs the whole cluster, and this one is not a throwaway")
-                )
+    if os.environ.get("E2E_NODE"):
+        return
+    skip = pytest.mark.skip(reason="it disturbs the whole cluster, and this one is not a throwaway")
+    for item in items:
+        if item.get_closest_marker("owns_cluster"):
+            item.add_marker(skip)
 
 
 @pytest.fixture
@@ -35,5 +37,8 @@ def ns(home, monkeypatch):
 def user(tmp_path_factory):
     """SkyPilot's tests share a namespace and a server, since each takes half a minute to start."""
     folder = tmp_path_factory.mktemp("skypilot")
-    with Namespace(folder) as namespace, SkyPilotServer(folder / "server", namespace.kubeconfig) as server:
+    with (
+        Namespace(folder) as namespace,
+        SkyPilotServer(folder / "server", namespace.kubeconfig) as server,
+    ):
         yield User(folder / "user", namespace, server)

@@ -24,7 +24,8 @@ Start = Callable[[], object]  # lets the training begin
 TRAINING = f"""
 echo "rank $SKYPILOT_NODE_RANK ready"
 while [ ! -e /tmp/go ]; do sleep 0.2; done
-for step in $(seq {STEPS}); do echo "step $step/{STEPS}  loss $((9000 / (step + 2)))e-3"; sleep 1; done
+for step in $(seq {STEPS}); do \
+echo "step $step/{STEPS}  loss $((9000 / (step + 2)))e-3"; sleep 1; done
 """
 
 
@@ -48,8 +49,9 @@ def on_fake_api(home: Path) -> Iterator[tuple[Path, Start]]:
 
         def train() -> None:
             for step in range(1, STEPS + 1):
+                line = f"step {step}/{STEPS}  loss {9000 // (step + 2)}e-3\n"
                 for node in (0, 1):
-                    cluster.write(f"step {step}/{STEPS}  loss {9000 // (step + 2)}e-3\n".encode(), node)
+                    cluster.write(line.encode(), node)
                 time.sleep(1)
             cluster.set("SUCCEEDED", end_at=time.time())
 
@@ -62,16 +64,29 @@ def show(real: bool) -> None:
         tempfile.TemporaryDirectory() as folder,
         (on_kind if real else on_fake_api)(Path(folder)) as (kubeconfig, train),
     ):
-        changes = isolated_environment(Path(folder)) | {"KUBECONFIG": str(kubeconfig), "COLUMNS": None}
+        changes = isolated_environment(Path(folder)) | {
+            "KUBECONFIG": str(kubeconfig),
+            "COLUMNS": None,
+        }
 
         def command(line: str, **variables: str) -> None:
             print("$", *(f"{key}={value}" for key, value in variables.items()), line, flush=True)
             program, *arguments = line.split()
-            subprocess.run([BIN / program, *arguments], env=environment_with(changes | variables), check=True)
+            subprocess.run(
+                [BIN / program, *arguments], env=environment_with(changes | variables), check=True
+            )
 
-        say(f"A two-node stand-in for a SkyPilot job is up, on {where}. Making NeMo Run's experiment for it.")
+        say(
+            f"A two-node stand-in for a SkyPilot job is up, on {where}. "
+            "Making NeMo Run's experiment for it."
+        )
         launched = run(
-            "python", experiment.__file__, "demo", CLUSTER, "train", env=changes | {"NEMO_K8S_TRACKING": "0"}
+            "python",
+            experiment.__file__,
+            "demo",
+            CLUSTER,
+            "train",
+            env=changes | {"NEMO_K8S_TRACKING": "0"},
         )
         assert launched.code == 0, launched.err
         say("Without this package")
@@ -95,7 +110,9 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as folder:
         cluster_started = Path(folder, "started")
-        done = subprocess.run([ROOT / "e2e/with-cluster", sys.executable, "-m", "e2e.demo", cluster_started])
+        done = subprocess.run(
+            [ROOT / "e2e/with-cluster", sys.executable, "-m", "e2e.demo", cluster_started]
+        )
         if cluster_started.exists():
             sys.exit(done.returncode)
     say("No real cluster could start here, for the reason above.")

@@ -12,7 +12,8 @@ _SHARED = ("namespace", "context", "kubeconfig")
 _INTRODUCTION = """\
 # Command reference
 
-Generated from the commands by `make docs`. [Targets, exit codes and JSON](interface.md) has what they share.
+Generated from the commands by `make docs`. \
+[Targets, exit codes and JSON](interface.md) has what they share.
 
 Every command takes these after its name:
 """
@@ -30,12 +31,17 @@ def _row(parameter: Any) -> str:
 
 
 def _table(parameters: list[Any]) -> list[str]:
-    return ["| Argument | Meaning |", "| --- | --- |", *map(_row, parameters), ""] if parameters else []
+    if not parameters:
+        return []
+    return ["| Argument | Meaning |", "| --- | --- |", *map(_row, parameters), ""]
 
 
 def reference() -> str:
     commands = typer.main.get_command(app).commands
-    rows = [_INTRODUCTION, *_table([each for each in commands["ls"].params if each.name in _SHARED])]
+    rows = [
+        _INTRODUCTION,
+        *_table([each for each in commands["ls"].params if each.name in _SHARED]),
+    ]
     for name, command in commands.items():
         own = [each for each in command.params if each.name not in _SHARED]
         rows += [f"## nemo-k8s {name}", "", command.help, "", *_table(own)]

@@ -50,7 +50,8 @@ def pod(api):
 def said(monkeypatch):
     """Our notices, as in a process that has said nothing yet."""
     monkeypatch.setattr("nemo_run_k8s_tracking.streams.retry._Announcer.said_at", -math.inf)
-    notices.logger.addHandler(handler := Said())
+    handler = Said()
+    notices.logger.addHandler(handler)
     yield handler
     notices.logger.removeHandler(handler)
 
@@ -59,4 +60,5 @@ def said(monkeypatch):
 def impatient(monkeypatch):
     """For faults that do not pass: the same policy, with less time."""
     for budget in (retry.PLAIN, retry.BRIEF):
-        monkeypatch.setitem(vars(budget), "seconds", 0.3)  # in place, since they are default arguments
+        # In place, since they are default arguments.
+        monkeypatch.setitem(vars(budget), "seconds", 0.3)

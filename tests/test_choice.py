@@ -4,7 +4,15 @@ import itertools
 
 import pytest
 
-from nemo_run_k8s_tracking.model.answers import Absence, Absent, Found, Obstacle, Quality, Refused, Unreachable
+from nemo_run_k8s_tracking.model.answers import (
+    Absence,
+    Absent,
+    Found,
+    Obstacle,
+    Quality,
+    Refused,
+    Unreachable,
+)
 from nemo_run_k8s_tracking.tracking.choice import choose
 
 EXACT = Found("from the table")

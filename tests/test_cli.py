@@ -6,18 +6,30 @@ import sys
 import pytest
 
 from .cli_reference import reference
+from .support import in_process
 from .support.fake_api import Refusal
 from .support.fake_objects import PlainPod, SkyCluster
 from .support.processes import BIN, ROOT, Running, nemo_k8s, numbered, run
 
 
 def test_status_as_json_has_the_promised_keys(sky):
-    status = nemo_k8s("status", "train", "-o", "json", "--context", "fake", "-n=ml").json()
-    promised = {"state": "RUNNING", "confirmed": True, "source": "kubernetes", "reason": None, "exit_code": None}
-    assert status.items() >= (promised | {"cluster": "train", "job_id": 1, "namespace": "ml"}).items()
+    status = in_process.nemo_k8s(
+        "status", "train", "-o", "json", "--context", "fake", "-n=ml"
+    ).json()
+    promised = {
+        "state": "RUNNING",
+        "confirmed": True,
+        "source": "kubernetes",
+        "reason": None,
+        "exit_code": None,
+        "cluster": "train",
+        "job_id": 1,
+        "namespace": "ml",
+    }
+    assert status.items() >= promised.items()
     assert status["message"]
     assert status["pods"][0].keys() >= {"name", "phase", "containers"}
-    assert nemo_k8s("ls", "-A", "-o", "json").json() == [status]
+    assert in_process.nemo_k8s("ls", "-A", "-o", "json").json() == [status]
 
 
 def test_wait_prints_nothing_on_stdout_and_a_follower_only_the_log(sky):
@@ -32,9 +44,12 @@ def test_a_failure_shows_the_last_lines_and_text_from_the_cluster_stays_text(api
     cluster.head["metadata"]["annotations"]["skypilot-user"] = "[red]eve\x1b]0;owned\x07"
     cluster.submit("[bold]x[/nope]", "FAILED", exit_codes="3")
     cluster.write(numbered(50) + b"\x1b[2JValueError: \x1b]0;owned\x07nan\n")
-    status, listing = nemo_k8s("status", "train").out, nemo_k8s("ls").out
+    status = in_process.nemo_k8s("status", "train").out
+    listing = in_process.nemo_k8s("ls").out
     assert status.startswith("FAILED (exit code 3)\n")
-    assert ("[bold]x[/nope]" in status, "line 50" in status, "line 40" in status) == (True, True, False)
+    assert "[bold]x[/nope]" in status
+    assert "line 50" in status
+    assert "line 40" not in status
     assert "[red]eve" in listing
     assert "\x1b" not in status + listing
 
@@ -44,9 +59,12 @@ def test_ls_marks_idle_gpus_and_has_a_row_for_pods_that_cannot_be_asked(api, sky
     sky.head["spec"]["containers"][0]["resources"]["limits"] = {"nvidia.com/gpu": "8"}
     SkyCluster(api, "private").submit()
     api.refusals.append(Refusal(403, "private-1a2b3c4d-head/exec"))
-    private, train = (row.split() for row in nemo_k8s("ls").out.splitlines()[1:])
-    assert (private[0], private[-1]) == ("private", "RUNNING?")
-    assert (train[0], train[4:6], train[-1]) == ("train", ["8", "idle"], "FAILED")
+    private, train = (row.split() for row in in_process.nemo_k8s("ls").out.splitlines()[1:])
+    assert private[0] == "private"
+    assert private[-1] == "RUNNING?"
+    assert train[0] == "train"
+    assert train[4:6] == ["8", "idle"]
+    assert train[-1] == "FAILED"
 
 
 @pytest.mark.parametrize("command", [("logs", "-f", "train"), ("pod-logs", "-f", "web")])
@@ -57,18 +75,22 @@ def test_ctrl_c_and_a_closed_pipe_stop_a_quiet_follower_without_a_word(sky, pod,
         follower.expect("1\n")
         follower.process.send_signal(signal.SIGINT)
         interrupted = follower.finish(10)
-    piped = run("sh", "-c", '"$0" -m nemo_run_k8s_tracking.cli "$@" | head -1', sys.executable, *command, timeout=20)
-    assert (interrupted.code, piped.raw) == (130, b"1\n")
+    into_head = '"$0" -m nemo_run_k8s_tracking.cli "$@" | head -1'
+    piped = run("sh", "-c", into_head, sys.executable, *command, timeout=20)
+    assert interrupted.code == 130
+    assert piped.raw == b"1\n"
     assert all("using job 1" in line for line in (interrupted.err + piped.err).splitlines())
 
 
 def test_pod_logs_as_json_lines(pod):
     pod.log.write(b"caf\xe9\nrest", at=1_700_000_000.5)
-    entries = [
-        json.loads(line) for line in nemo_k8s("pod-logs", "web", "app", "-o", "json", "--prefix").raw.splitlines()
-    ]
+    result = in_process.nemo_k8s("pod-logs", "web", "app", "-o", "json", "--prefix")
+    entries = [json.loads(line) for line in result.raw.splitlines()]
     common = {"pod": "web", "container": "app", "timestamp": "2023-11-14T22:13:20.500000Z"}
-    assert entries == [common | {"text": "caf\ufffd", "partial": False}, common | {"text": "rest", "partial": True}]
+    assert entries == [
+        common | {"text": "caf\ufffd", "partial": False},
+        common | {"text": "rest", "partial": True},
+    ]
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])
@@ -85,13 +107,17 @@ def test_on_a_terminal_each_pod_has_a_colour_unless_told_not_to(api, no_color):
 def test_doctor_names_the_missing_permission_and_fails_only_for_a_vital_one(api):
     api.refusals.append(Refusal(403, "/exec"))
     mild = nemo_k8s("doctor", env={"NEMO_K8S_TRACKING": "0"})
-    assert (mild.code, "ask for get and create in ml" in mild.out) == (0, True)
+    assert mild.code == 0
+    assert "ask for get and create in ml" in mild.out
     api.refusals.append(Refusal(403, "/pods"))
     assert nemo_k8s("doctor", env={"NEMO_K8S_TRACKING": "0"}).code == 1
 
 
 def test_a_status_imports_neither_nemo_run_nor_skypilot(sky):
-    program = "import sys, nemo_run_k8s_tracking as t; t.find_job('train'); print({'sky', 'nemo_run'} & {*sys.modules})"
+    program = (
+        "import sys, nemo_run_k8s_tracking as t; t.find_job('train'); "
+        "print({'sky', 'nemo_run'} & {*sys.modules})"
+    )
     assert run("python", "-c", program).out == "set()\n"
 
 

@@ -183,7 +183,9 @@ def test_an_init_container_that_fails_during_a_follow(pod, api, said, fixed):
     give_init_container(api, pod)
     over = threading.Event()
     selection = Fixed(Labelled(connect(None, None), "ml", "").pods(retry.PLAIN)) if fixed else None
-    with when(lambda: said.count("waiting for pod web"), lambda: fail_init_container(pod), over.set):
+    with when(
+        lambda: said.count("waiting for pod web"), lambda: fail_init_container(pod), over.set
+    ):
         assert raw(job_log(over, selection, follow=True)) == b"no such bucket\n"
 
 
@@ -199,7 +201,9 @@ def test_an_init_container_in_a_crash_loop_is_the_jobs_log(pod, api, follow):
 def test_pod_logs_names_a_failed_init_container(pod, api, follow):
     give_init_container(api, pod)
     fail_init_container(pod)
-    api.refusals.append(Refusal(400, "/log", message='container "app" in pod "web" is waiting to start'))
+    api.refusals.append(
+        Refusal(400, "/log", message='container "app" in pod "web" is waiting to start')
+    )
     with pytest.raises(CannotAskError, match=r"init container fetch .*failed.* -c fetch"):
         next(pod_logs("web", follow=follow))
 
@@ -208,7 +212,12 @@ def test_pod_logs_of_all_containers_shows_a_failed_init_container(pod, api, said
     give_init_container(api, pod)
     fail_init_container(pod)
     assert raw(pod_logs("web", follow=True, all_containers=True)) == b"no such bucket\n"
-    assert said.count("container app never started. Init container fetch of pod web exited with code 3") == 1
+    assert (
+        said.count(
+            "container app never started. Init container fetch of pod web exited with code 3"
+        )
+        == 1
+    )
 
 
 def test_pod_logs_waits_out_an_init_containers_crash_loop_and_names_it(pod, api, said):

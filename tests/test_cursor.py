@@ -11,7 +11,17 @@ from .support.fake_log import parse_since, render, stamp
 
 START = 1_700_000_000 * 10**9
 TEXTS = st.sampled_from(
-    [b"", b"same", b"same", b"\r10%", b"a\r", "é█".encode(), b"\xff\x00", stamp(START) + b" x", b"y" * 200]
+    [
+        b"",
+        b"same",
+        b"same",
+        b"\r10%",
+        b"a\r",
+        "é█".encode(),
+        b"\xff\x00",
+        stamp(START) + b" x",
+        b"y" * 200,
+    ]
 )
 ENDINGS = st.sampled_from([b"\n", b"\n", b"\n", b""])
 STEPS = st.sampled_from([0, 0, 1, 10**8, 9 * 10**8, 3 * 10**9])
@@ -22,7 +32,9 @@ LAGS = st.sampled_from([0, 0, 0, 2 * 10**8, 9 * 10**8])  # stderr's stamps again
 def logs(draw):
     records = []
     now = START
-    for text, ending, step, lag in draw(st.lists(st.tuples(TEXTS, ENDINGS, STEPS, LAGS), max_size=25)):
+    for text, ending, step, lag in draw(
+        st.lists(st.tuples(TEXTS, ENDINGS, STEPS, LAGS), max_size=25)
+    ):
         now += step
         if text + ending:
             records.append((now - lag, text + ending))
@@ -30,7 +42,7 @@ def logs(draw):
 
 
 def read(cursor, records, cut=None, size=1 << 20, live=False, may_skip=False):
-    """Return what is new in one response, which comes in parts of `size` and is cut off at `cut`."""
+    """Return what is new in one response, which comes in parts of `size` and ends at `cut`."""
     served = b"".join(render(records, parse_since(cursor.since_time)))[:cut]
     cursor.rewind(may_skip)
     pieces = []
@@ -46,16 +58,25 @@ def whole(records):
     return b"".join(data for _, data in records)
 
 
-@given(logs(), st.lists(st.integers(0, 900), max_size=8), st.sampled_from([1, 7, 64, 4096]), st.booleans())
+@given(
+    logs(),
+    st.lists(st.integers(0, 900), max_size=8),
+    st.sampled_from([1, 7, 64, 4096]),
+    st.booleans(),
+)
 def test_any_log_cut_anywhere_comes_out_whole(records, cuts, size, live):
     cursor = Cursor()
-    assert b"".join(read(cursor, records, cut, size, live) for cut in [*cuts, None]) == whole(records)
+    assert b"".join(read(cursor, records, cut, size, live) for cut in [*cuts, None]) == whole(
+        records
+    )
 
 
 @given(logs(), st.lists(st.integers(0, 25), max_size=5))
 def test_a_log_that_grows_between_readings_comes_out_whole(records, lengths):
     cursor = Cursor()
-    assert b"".join(read(cursor, records[:length]) for length in [*sorted(lengths), None]) == whole(records)
+    assert b"".join(read(cursor, records[:length]) for length in [*sorted(lengths), None]) == whole(
+        records
+    )
 
 
 @given(logs(), st.integers(1, 6), st.integers(0, 25))
@@ -63,7 +84,9 @@ def test_a_tail_goes_on_with_what_came_after_it(records, count, length):
     records = [(nanos, data.rstrip(b"\n") + b"\n") for nanos, data in records]
     early = records[:length]
     assume(early)
-    assume(not set(records[length:]) & set(early))  # A later twin cannot be told from the tail's own.
+    assume(
+        not set(records[length:]) & set(early)
+    )  # A later twin cannot be told from the tail's own.
     cursor = Cursor()
     tail = read(cursor, early[-count:])
     cursor.look_behind(render(records, parse_since(cursor.since_time)))
@@ -74,11 +97,14 @@ def test_a_tail_goes_on_with_what_came_after_it(records, count, length):
     "records",
     [
         pytest.param(
-            [(START + n, text) for n, text in enumerate([b"a\n", b"b\n", b"b\n", b"b\n", b"c\n"])], id="one second"
+            [(START + n, text) for n, text in enumerate([b"a\n", b"b\n", b"b\n", b"b\n", b"c\n"])],
+            id="one second",
         ),
         pytest.param([(START, b"twin\n")] * 5, id="one stamp"),
         pytest.param([(START + n * 10**8, b"%d\n" % n) for n in (2, 1, 3)], id="backwards"),
-        pytest.param([(START + n * 10**8, b"%d\n" % n) for n in (11, 9, 12)], id="backwards over a second"),
+        pytest.param(
+            [(START + n * 10**8, b"%d\n" % n) for n in (11, 9, 12)], id="backwards over a second"
+        ),
     ],
 )
 def test_a_cut_at_every_byte(records):
@@ -95,7 +121,9 @@ def test_thousands_of_identical_lines_under_one_stamp():
 
 def test_a_line_past_the_limit_comes_in_pieces_and_resumes_within_itself():
     line = "█".encode() * lines.LONGEST_LINE
-    records = [(START + at, line[at : at + 16384]) for at in range(0, len(line), 16384)] + [(START + 10**8, b"\n")]
+    records = [(START + at, line[at : at + 16384]) for at in range(0, len(line), 16384)] + [
+        (START + 10**8, b"\n")
+    ]
     cursor = Cursor()
     first = read(cursor, records, cut=len(line) // 2, size=50_000)
     assert first.decode()

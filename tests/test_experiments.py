@@ -15,12 +15,20 @@ from .support.processes import nemo_k8s
 pytestmark = pytest.mark.nemo
 
 
-def test_an_experiment_from_before_the_install_is_not_confused_with_a_later_launch(api, sky, launch, home):
-    experiment = launch(pinned=False)
+def backdate(experiment, seconds):
+    then = time.time() - seconds
     for name in ("_CONFIG", "_TASKS"):
-        os.utime(Path(experiment._exp_dir, name), (time.time() - 120, time.time() - 120))
+        os.utime(Path(experiment._exp_dir, name), (then, then))
+
+
+def test_an_experiment_from_before_the_install_is_not_confused_with_a_later_launch(
+    api, sky, launch, home
+):
+    experiment = launch(pinned=False)
+    backdate(experiment, 120)
     status = find_job(experiment._id).status()
-    assert (status.state, status.reason) == (State.UNKNOWN, "Gone")
+    assert status.state is State.UNKNOWN
+    assert status.reason == "Gone"
     assert nemo_k8s("cancel", experiment._id).code == 102
     api.clock_ahead = 120  # The same times, but explained by the cluster's clock.
     assert find_job(experiment._id).status().state is State.RUNNING
@@ -46,12 +54,16 @@ def test_several_tasks_need_picking(sky, launch):
     launch("train", "evaluate")
     with pytest.raises(AmbiguousTargetError, match=r"(?s)--task train.*--task evaluate"):
         find_job("exp")
-    assert find_job("exp", task="evaluate").status().job_id == find_job("exp", task=1).status().job_id == 2
+    assert find_job("exp", task="evaluate").status().job_id == 2
+    assert find_job("exp", task=1).status().job_id == 2
 
 
 def test_an_id_that_two_titles_share_is_ambiguous_and_the_folder_settles_it(sky, launch):
     sky.submit("train", "PENDING")
-    folders = [launch(title=title, id="ci_42", first_job=job)._exp_dir for job, title in enumerate("ab", 1)]
+    folders = [
+        launch(title="a", id="ci_42", first_job=1)._exp_dir,
+        launch(title="b", id="ci_42", first_job=2)._exp_dir,
+    ]
     with pytest.raises(AmbiguousTargetError) as caught:
         find_job("ci_42")
     assert sorted(caught.value.candidates) == folders
@@ -66,15 +78,22 @@ def test_an_experiment_with_a_base_dir_of_its_own(sky, nemo, home, monkeypatch, 
 
 
 def test_a_kubeflow_task_whose_handle_is_not_saved_yet(api, nemo, monkeypatch):
-    kubeflow = pytest.importorskip("nemo_run.run.torchx_backend.schedulers.kubeflow", reason="no KubeflowExecutor")
+    kubeflow = pytest.importorskip(
+        "nemo_run.run.torchx_backend.schedulers.kubeflow", reason="no KubeflowExecutor"
+    )
     monkeypatch.setattr(kubeflow.KubeflowExecutor, "_load_kube_clients", lambda self: None)
     with nemo.Experiment("kf") as experiment:
         for name in ("train", "evaluate"):
-            experiment.add(nemo.Script(inline="true"), executor=kubeflow.KubeflowExecutor(namespace="other"), name=name)
+            experiment.add(
+                nemo.Script(inline="true"),
+                executor=kubeflow.KubeflowExecutor(namespace="other"),
+                name=name,
+            )
         experiment._prepare()
-    for name in ("_CONFIG", "_TASKS"):
-        os.utime(Path(experiment._exp_dir, name), (time.time() - 300,) * 2)
-    api.add("trainjobs", {"metadata": metadata("train-a1b2c3", "other", created=time.time()), "spec": {}, "status": {}})
+    backdate(experiment, 300)
+    just_created = metadata("train-a1b2c3", "other", created=time.time())
+    api.add("trainjobs", {"metadata": just_created, "spec": {}, "status": {}})
     app_id = f"{experiment._id}___train___train-a1b2c3"
     kubeflow._save_job_dir(app_id, "Created", experiment.jobs[0].executor, "train-a1b2c3")
-    assert find_job(app_id).status().state is find_job("kf", task="train").status().state is State.PENDING
+    assert find_job(app_id).status().state is State.PENDING
+    assert find_job("kf", task="train").status().state is State.PENDING

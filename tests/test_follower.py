@@ -1,4 +1,4 @@
-"""The follower's steps, against a model of a node on which anything may happen between two of them."""
+"""The follower's steps, against a model of a node on which anything may happen between two."""
 
 from dataclasses import dataclass, field
 
@@ -114,7 +114,9 @@ def histories(*happenings):
     return st.lists(st.lists(st.sampled_from(happenings), max_size=6), max_size=20)
 
 
-ANYTHING = histories(*["write", "crash", "restart"] * 3, "back off", "rotate", "lag", "report", "reconnect", "finish")
+ANYTHING = histories(
+    *["write", "crash", "restart"] * 3, "back off", "rotate", "lag", "report", "reconnect", "finish"
+)
 
 
 @settings(max_examples=500)
@@ -137,7 +139,9 @@ def test_a_deletion_in_mid_run_is_a_gap(history):
     assert follow.gaps == [Loss.DELETED]
 
 
-@given(st.lists(st.tuples(histories("write", "reconnect"), st.booleans(), st.booleans()), max_size=4))
+@given(
+    st.lists(st.tuples(histories("write", "reconnect"), st.booleans(), st.booleans()), max_size=4)
+)
 def test_restarts_that_leave_time_to_read_are_no_gap(runs):
     history = []
     for writing, backs_off, lags in runs:
@@ -152,7 +156,10 @@ def test_restarts_that_leave_time_to_read_are_no_gap(runs):
 @pytest.mark.parametrize(
     "history",
     [
-        pytest.param([["write"], [], ["crash", "restart"], [], ["write", "crash", "restart"] * 2], id="just begun"),
+        pytest.param(
+            [["write"], [], ["crash", "restart"], [], ["write", "crash", "restart"] * 2],
+            id="just begun",
+        ),
         pytest.param([["write"], [], ["crash", "restart"], [], ["write", "delete"]], id="deleted"),
     ],
 )
@@ -185,10 +192,21 @@ def test_the_end_is_a_reading_after_the_exit_that_brings_nothing():
     ]:
         position = follower.advance(position, event)
         steps.append(position.step.name)
-    assert steps == ["STREAM", "STREAM", "GET_POD", "READ_CURRENT", "READ_CURRENT", "GET_POD", "READ_CURRENT", "DONE"]
+    assert steps == [
+        "STREAM",
+        "STREAM",
+        "GET_POD",
+        "READ_CURRENT",
+        "READ_CURRENT",
+        "GET_POD",
+        "READ_CURRENT",
+        "DONE",
+    ]
 
 
-@pytest.mark.parametrize(("container_id", "run"), [("containerd://old", 2), ("containerd://new", 1)])
+@pytest.mark.parametrize(
+    ("container_id", "run"), [("containerd://old", 2), ("containerd://new", 1)]
+)
 def test_a_run_counts_once_the_kubelet_serves_it(container_id, run):
     status = {
         "name": "app",
@@ -197,7 +215,10 @@ def test_a_run_counts_once_the_kubelet_serves_it(container_id, run):
         "state": {"waiting": {}},
         "lastState": {"terminated": {"exitCode": 1, "containerID": "containerd://old"}},
     }
-    pod = {"metadata": {"name": "web"}, "status": {"phase": "Running", "containerStatuses": [status]}}
+    pod = {
+        "metadata": {"name": "web"},
+        "status": {"phase": "Running", "containerStatuses": [status]},
+    }
     assert Container.of(pod, "app").restarts == run
 
 

@@ -19,7 +19,9 @@ LONG_LINE = b"a" * 10_000 + b"!\n"
 
 def grep(pattern, *pieces):
     chunks = [Chunk(Origin(), data) for data in pieces]
-    return b"".join(chunk.data for chunk in lines.matching(chunks, lines.compile_pattern(pattern, "regex")))
+    return b"".join(
+        chunk.data for chunk in lines.matching(chunks, lines.compile_pattern(pattern, "regex"))
+    )
 
 
 def matchers(parent=None):

@@ -13,7 +13,12 @@ def test_every_start_imports_three_small_modules_of_ours_and_nothing_else():
         "print(sorted({*sys.modules} - before))"
     )
     imported = run("python", "-S", "-c", program, env={"PYTHONPATH": ROOT}).out
-    assert imported == "['nemo_run_k8s_tracking', 'nemo_run_k8s_tracking.nemo', 'nemo_run_k8s_tracking.nemo.hook']\n"
+    ours = [
+        "nemo_run_k8s_tracking",
+        "nemo_run_k8s_tracking.nemo",
+        "nemo_run_k8s_tracking.nemo.hook",
+    ]
+    assert imported == f"{ours}\n"
 
 
 @pytest.mark.nemo
@@ -28,15 +33,18 @@ def test_the_variable_is_read_at_the_import_and_install_overrides_it():
 @pytest.mark.nemo
 def test_a_nemo_run_that_has_changed_shape_is_left_as_it_was_with_one_warning():
     program = (
-        "import nemo_run; nemo_run.SkypilotJobsExecutor.cancel = classmethod(lambda cls, job: None); "
+        "import nemo_run; "
+        "nemo_run.SkypilotJobsExecutor.cancel = classmethod(lambda cls, job: None); "
         f"import nemo_run_k8s_tracking as t; t.install(); t.install(); {IS_WRAPPED}"
     )
     result = run("python", "-c", program, env={"NEMO_K8S_TRACKING": "0"})
-    assert (result.out, result.err.count("nemo-k8s: tracking is off")) == ("False\n", 1)
+    assert result.out == "False\n"
+    assert result.err.count("nemo-k8s: tracking is off") == 1
 
 
 def test_the_hook_never_raises_into_an_import(tmp_path):
     (tmp_path / "nemo_run.py").write_text("strange = True")
     (tmp_path / "sky.py").touch()
     result = run("python", "-c", "import nemo_run; print(nemo_run.strange)", cwd=tmp_path)
-    assert (result.out, len(result.err.splitlines())) == ("True\n", 1)
+    assert result.out == "True\n"
+    assert len(result.err.splitlines()) == 1

@@ -34,7 +34,13 @@ def managed(submitted_at, of_experiment):
 
 
 PINNED = job(submitted_at=5000.0, uid="a")
-LAUNCHED = job(app_id="e___train___train___1", experiment="e", task="train", launched_after=4900, launched_before=5010)
+LAUNCHED = job(
+    app_id="e___train___train___1",
+    experiment="e",
+    task="train",
+    launched_after=4900,
+    launched_before=5010,
+)
 
 CASES = {
     "a row with the pinned time": (PINNED, row(submitted_at=5000.0001), SAME),
@@ -57,9 +63,21 @@ CASES = {
     "one not taken up yet": (LAUNCHED, managed(None, None), UNSURE),
     "one of another experiment": (LAUNCHED, managed(5000, False), OTHER),
     "one from before the launch": (LAUNCHED, managed(100, True), OTHER),
-    "an attempt at a pipeline's task": (job(task="all"), SeenAttempt(job_id=1, task="b", created_at=6000), UNSURE),
-    "an attempt at another of NeMo Run's tasks": (LAUNCHED, SeenAttempt(job_id=1, task="b", created_at=6000), OTHER),
-    "an attempt once the id is reused": (PINNED, SeenAttempt(job_id=1, task=None, created_at=9, id_reused_at=8), OTHER),
+    "an attempt at a pipeline's task": (
+        job(task="all"),
+        SeenAttempt(job_id=1, task="b", created_at=6000),
+        UNSURE,
+    ),
+    "an attempt at another of NeMo Run's tasks": (
+        LAUNCHED,
+        SeenAttempt(job_id=1, task="b", created_at=6000),
+        OTHER,
+    ),
+    "an attempt once the id is reused": (
+        PINNED,
+        SeenAttempt(job_id=1, task=None, created_at=9, id_reused_at=8),
+        OTHER,
+    ),
     "a replica that it owns": (PINNED, SeenReplica(owner_uids=("a",), created_at=0), SAME),
     "a replica from before it": (PINNED, SeenReplica(owner_uids=(), created_at=4999), OTHER),
     "its own record": (LAUNCHED, SeenRecord(identity=LAUNCHED), SAME),
@@ -68,8 +86,16 @@ CASES = {
         SeenRecord(identity=job(app_id=LAUNCHED.app_id, experiment="e", launched_before=1000)),
         OTHER,
     ),
-    "its record, made by the cluster's name": (LAUNCHED, SeenRecord(identity=PINNED, name="train"), SAME),
-    "a record in other pods": (PINNED, SeenRecord(identity=job(submitted_at=5000.0, uid="b")), OTHER),
+    "its record, made by the cluster's name": (
+        LAUNCHED,
+        SeenRecord(identity=PINNED, name="train"),
+        SAME,
+    ),
+    "a record in other pods": (
+        PINNED,
+        SeenRecord(identity=job(submitted_at=5000.0, uid="b")),
+        OTHER,
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""A job's log files, through the real probe."""
+"""A job's log files, through the real in-pod programs."""
 
 import contextlib
 
@@ -38,9 +38,12 @@ def test_only_that_jobs_lines_come_and_bytes_are_bytes(sky):
 
 def test_nodes_are_read_one_after_another_setup_first(two):
     assert [(line.node, line.text) for line in find_job("train").logs()] == [
-        (node, text)
-        for rank, node in enumerate(two.nodes)
-        for text in (f"setup {rank}", f"rank {rank} 1", f"rank {rank} 2")
+        ("head", "setup 0"),
+        ("head", "rank 0 1"),
+        ("head", "rank 0 2"),
+        ("worker1", "setup 1"),
+        ("worker1", "rank 1 1"),
+        ("worker1", "rank 1 2"),
     ]
 
 
@@ -87,12 +90,14 @@ def test_a_follower_waits_for_the_start_shows_progress_live_and_drains_after_the
 def test_through_a_relay_that_breaks_at_any_byte(api, sky, fault):
     sky.write(numbered(40_000))
     with Relay(api.port, fault, size=range(9000, 150_000)) as relay:
-        job = find_job("train", kubeconfig=api.write_kubeconfig("relayed", server=f"https://127.0.0.1:{relay.port}"))
+        kubeconfig = api.write_kubeconfig("relayed", server=f"https://127.0.0.1:{relay.port}")
+        job = find_job("train", kubeconfig=kubeconfig)
         stream = job.logs(follow=True, tail=39_000)
         first = next(stream).raw
         sky.set("SUCCEEDED")
         assert first + raw(stream) == numbered(40_000)[len(numbered(1000)) :]
-    assert (relay.faults >= 3, stream.gaps) == (True, [])
+    assert relay.faults >= 3
+    assert stream.gaps == []
 
 
 def test_the_combined_log_stands_in_for_a_node_that_is_gone(two, capsys):
@@ -100,7 +105,8 @@ def test_the_combined_log_stands_in_for_a_node_that_is_gone(two, capsys):
     two.set("FAILED", exit_codes="137,3")
     two.delete(1)
     stream = find_job("train").logs()
-    assert [line.text for line in stream if line.node == "worker1"][-3:] == ["hello 1", "a\rb\rerr", "nonl"]
+    of_the_worker = [line.text for line in stream if line.node == "worker1"]
+    assert of_the_worker[-3:] == ["hello 1", "a\rb\rerr", "nonl"]
     assert "rank 1" in stream.gaps[0].message
 
 
@@ -109,7 +115,9 @@ def test_the_drivers_verdict_goes_to_stderr(two, capsys):
     two.set("FAILED", exit_codes="137,3")
     assert b"ERROR" not in raw(find_job("train", 1).logs())
     (said,) = capsys.readouterr().err.splitlines()
-    assert said.startswith("nemo-k8s: SkyPilot: ERROR: Job 1 failed with return code list: [137, 3]")
+    assert said.startswith(
+        "nemo-k8s: SkyPilot: ERROR: Job 1 failed with return code list: [137, 3]"
+    )
 
 
 def test_a_follower_whose_pods_go_ends_with_a_gap(sky):
@@ -117,7 +125,8 @@ def test_a_follower_whose_pods_go_ends_with_a_gap(sky):
     stream = find_job("train").logs(follow=True)
     next(stream)
     sky.delete()
-    assert (list(stream), "the end is lost" in stream.gaps[0].message) == ([], True)
+    assert list(stream) == []
+    assert "the end is lost" in stream.gaps[0].message
 
 
 def test_an_abandoned_follower_leaves_no_thread_and_no_process_in_the_pod(api, two):
@@ -135,17 +144,23 @@ def test_a_hostile_job_name_stays_text(api, tmp_path):
     assert not list(tmp_path.rglob("pwned"))
 
 
-@pytest.mark.parametrize(("how", "gaps"), [("renamed", 0), ("truncated", 1)])
-def test_a_file_that_is_rotated_under_a_follower(sky, how, gaps):
+def test_a_file_that_is_renamed_under_a_follower_is_read_to_its_end(sky):
     sky.write(b"the first file\n")
     stream = find_job("train").logs(follow=True)
     next(stream)
-    if how == "renamed":
-        sky.write(b"its end\n")
-        sky.file().rename(sky.file().with_suffix(".1"))
-    sky.file().write_bytes(b"a second, longer file\n" if how == "renamed" else b"short\n")
+    sky.write(b"its end\n")
+    sky.file().rename(sky.file().with_suffix(".1"))
+    sky.file().write_bytes(b"a second, longer file\n")
     sky.set("SUCCEEDED")
-    assert (raw(stream), len(stream.gaps)) == (
-        b"its end\na second, longer file\n" if how == "renamed" else b"short\n",
-        gaps,
-    )
+    assert raw(stream) == b"its end\na second, longer file\n"
+    assert stream.gaps == []
+
+
+def test_a_file_that_is_truncated_under_a_follower_is_a_gap(sky):
+    sky.write(b"the first file\n")
+    stream = find_job("train").logs(follow=True)
+    next(stream)
+    sky.file().write_bytes(b"short\n")
+    sky.set("SUCCEEDED")
+    assert raw(stream) == b"short\n"
+    assert len(stream.gaps) == 1

@@ -1,4 +1,4 @@
-"""Status, wait and cancel, through the real probe."""
+"""Status, wait and cancel, through the real in-pod programs."""
 
 import contextlib
 import sqlite3
@@ -13,7 +13,8 @@ from nemo_run_k8s_tracking.kinds.skypilot.in_pod import table
 from .support.background import when
 from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster, captured
-from .support.processes import eventually, nemo_k8s
+from .support.in_process import nemo_k8s
+from .support.processes import eventually
 
 
 def test_a_wait_ends_with_the_job_and_uses_one_exec_meanwhile(api, sky):
@@ -26,13 +27,17 @@ def test_a_wait_ends_with_the_job_and_uses_one_exec_meanwhile(api, sky):
     api.requests.clear()
     with when(lambda: len(api.asked("/exec")) >= 2, lambda: sky.set("FAILED", exit_codes="3")):
         end = job.wait()
-    assert (end.state, end.exit_code, end.confirmed, end.pods[0].phase) == (State.FAILED, 3, True, "Running")
+    assert end.state is State.FAILED
+    assert end.exit_code == 3
+    assert end.confirmed is True
+    assert end.pods[0].phase == "Running"
     eventually(lambda: not api.runs_a_command())
 
 
 def test_a_wait_outlasts_an_outage_and_warns_once(api, sky, impatient, said):
     job = find_job("train", 1)
-    api.refusals.append(outage := Refusal(503))
+    outage = Refusal(503)
+    api.refusals.append(outage)
     sky.set("SUCCEEDED")
     with when(lambda: said.lines and len(api.requests) > 12, outage.lift):
         assert job.wait().state is State.SUCCEEDED
@@ -50,7 +55,8 @@ def test_a_wait_ends_when_the_pods_are_gone(api, sky):
     job = find_job("train")
     with when(lambda: len(api.processes) >= 3, sky.delete):
         end = job.wait()
-    assert (end.state, end.finished) == (State.UNKNOWN, True)
+    assert end.state is State.UNKNOWN
+    assert end.finished is True
     assert "gone, outcome not seen" in end.message
 
 
@@ -58,7 +64,9 @@ def test_a_dead_driver_ends_the_wait_and_cancel_still_reaches_the_job(sky):
     sky.set("RUNNING", pid=2**30)
     job = find_job("train")
     end = job.wait()
-    assert (end.state, end.confirmed, end.reason) == (State.FAILED, False, "DriverDied")
+    assert end.state is State.FAILED
+    assert end.confirmed is False
+    assert end.reason == "DriverDied"
     sky.set("RUNNING", pid=0)
     assert job.cancel().state is State.CANCELLED
 
@@ -70,33 +78,37 @@ def test_a_driver_that_ends_well_between_two_looks_is_not_dead(sky, monkeypatch)
     assert table.snapshot({})["rows"][0]["status"] == "SUCCEEDED"
 
 
-def test_the_probe_knows_a_jobs_processes_by_their_environment(tmp_path, monkeypatch, capfd):
+def test_survivors_are_known_by_their_environment(tmp_path, monkeypatch, capfd):
     processes = {
         "7": ("bash\0-c\0echo SKYPILOT_JOB_ID <1>", ""),
         "8": ("python\0--key=secret", "A=b\0SKYPILOT_INTERNAL_JOB_ID=1\0"),
         "9": ("python", "SKYPILOT_INTERNAL_JOB_ID=11\0SKYPILOT_TASK_ID=sky-1_train_11\0"),
     }
     for pid, (command, environment) in processes.items():
-        (tmp_path / pid).mkdir()
-        for name, text in {"cmdline": command, "environ": environment, "comm": command.split("\0")[0]}.items():
-            (tmp_path / pid / name).write_text(text)
+        folder = tmp_path / pid
+        folder.mkdir()
+        (folder / "cmdline").write_text(command)
+        (folder / "environ").write_text(environment)
+        (folder / "comm").write_text(command.split("\0")[0])
     monkeypatch.setattr(table, "PROC", str(tmp_path))
     table.survivors({"job_id": 1})
     out = capfd.readouterr().out
-    assert ("bash (pid 7)" in out, "python (pid 8)" in out, "pid 9" in out, "secret" in out) == (
-        True,
-        True,
-        False,
-        False,
-    )
+    assert "bash (pid 7)" in out
+    assert "python (pid 8)" in out
+    assert "pid 9" not in out
+    assert "secret" not in out
 
 
-def test_without_exec_the_state_is_inferred_with_one_warning_that_names_the_permission(api, sky, capsys):
+def test_without_exec_the_state_is_inferred_with_one_warning_that_names_the_permission(
+    api, sky, capsys
+):
     api.refusals.append(Refusal(403, "/exec"))
     api.logs["train-1a2b3c4d-head", "ray-node"].write(b"from the container\n")
     job = find_job("train")
     status = job.status()
-    assert (status.state, status.confirmed, status.reason) == (State.RUNNING, False, "PodsRunning")
+    assert status.state is State.RUNNING
+    assert status.confirmed is False
+    assert status.reason == "PodsRunning"
     assert [line.text for line in job.logs()] == ["from the container"]
     (warning,) = capsys.readouterr().err.splitlines()
     assert "get and create on pods/exec" in warning
@@ -112,7 +124,8 @@ def test_a_passing_exec_fault_is_not_taken_for_a_missing_table(api, sky, impatie
 
 @pytest.mark.parametrize("code", [400, 422])
 def test_an_admission_policy_that_denies_exec_is_no_passing_fault(api, sky, impatient, code):
-    api.refusals.append(Refusal(code, "/exec", message='admission webhook "validate.kyverno.svc" denied the request'))
+    denial = 'admission webhook "validate.kyverno.svc" denied the request'
+    api.refusals.append(Refusal(code, "/exec", message=denial))
     assert find_job("train").status().reason == "PodsRunning"
 
 
@@ -122,7 +135,8 @@ def test_a_dead_worker_stays_the_cause_when_the_other_rank_fails_with_its_own_co
     cluster.submit(status="FAILED", exit_codes="1,137")
     cluster.kill(1, why)
     status = find_job("train").status()
-    assert (status.reason, "train-1a2b3c4d-worker1" in status.message) == (why, True)
+    assert status.reason == why
+    assert "train-1a2b3c4d-worker1" in status.message
 
 
 def test_a_dead_head_leaves_the_workers_log_and_a_note_on_what_they_hold(api):
@@ -131,7 +145,8 @@ def test_a_dead_head_leaves_the_workers_log_and_a_note_on_what_they_hold(api):
     cluster.write(b"from the worker\n", node=1)
     cluster.kill(0)
     job = find_job("train", 1)
-    assert (job.status().reason, "sky down train" in " ".join(job.status().notes)) == ("OOMKilled", True)
+    assert job.status().reason == "OOMKilled"
+    assert "sky down train" in " ".join(job.status().notes)
     assert [line.text for line in job.logs()] == ["from the worker"]
 
 
@@ -142,31 +157,38 @@ def test_a_head_that_restarted_has_lost_its_job(sky):
     sky.head["status"]["containerStatuses"][0] |= {"restartCount": 1, "lastState": killed}
     sky.database.unlink()
     end = job.wait()
-    assert (end.state, end.reason, end.confirmed) == (State.FAILED, "OOMKilled", False)
+    assert end.state is State.FAILED
+    assert end.reason == "OOMKilled"
+    assert end.confirmed is False
 
 
 def test_a_cluster_that_has_no_job_yet_cannot_be_cancelled_and_says_what_can_be_done(api):
     SkyCluster(api, table=False).head["status"] = captured("pods/too-little-gpu")["status"]
     result = nemo_k8s("cancel", "train")
-    assert (result.code != 0, "sky down train" in result.err) == (True, True), result
+    assert result.code != 0, result
+    assert "sky down train" in result.err, result
 
 
 def test_provisioning_then_no_job_then_a_job(api):
     cluster = SkyCluster(api)
-    cluster.database.rename(hidden := cluster.database.with_name("later"))
+    hidden = cluster.database.with_name("later")
+    cluster.database.rename(hidden)
     job = find_job("train")
     assert job.status().reason == "Provisioning"
     hidden.rename(cluster.database)
     assert job.status().reason == "NoJobYet"
     cluster.submit(status="PENDING")
-    assert (job.status().state, job.status().job_id) == (State.PENDING, 1)
+    assert job.status().state is State.PENDING
+    assert job.status().job_id == 1
 
 
 def test_a_table_that_lacks_columns(api):
     cluster = SkyCluster(api, table=False)
     cluster.sql("CREATE TABLE jobs AS SELECT 1 AS job_id, 'FAILED' AS status")
     status = find_job("train").status()
-    assert (status.state, status.confirmed, status.exit_code) == (State.FAILED, True, None)
+    assert status.state is State.FAILED
+    assert status.confirmed is True
+    assert status.exit_code is None
     assert "no submission time" in status.notes[0]
 
 
@@ -186,15 +208,21 @@ def test_a_table_that_cannot_be_read_leaves_the_pods_and_the_log_files(sky, caps
 def test_cancelling_what_has_ended_says_so(sky):
     sky.set("SUCCEEDED")
     status = find_job("train").cancel()
-    assert (status.state, "nothing was cancelled" in status.notes[0]) == (State.SUCCEEDED, True)
+    assert status.state is State.SUCCEEDED
+    assert "nothing was cancelled" in status.notes[0]
 
 
 def test_threads_share_a_job(sky):
     sky.write(b"hello\n")
     job = find_job("train")
-    calls = [lambda: job.status().state, lambda: [line.text for line in job.logs()], lambda: list_jobs()[0].state] * 4
+    calls = [
+        lambda: job.status().state,
+        lambda: [line.text for line in job.logs()],
+        lambda: list_jobs()[0].state,
+    ] * 4
     with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(lambda call: call(), calls)) == [State.RUNNING, ["hello"], State.RUNNING] * 4
+        results = list(pool.map(lambda call: call(), calls))
+    assert results == [State.RUNNING, ["hello"], State.RUNNING] * 4
 
 
 def test_a_python_without_sqlite_does_not_matter_while_skypilot_provisions(api):

@@ -1,70 +1,177 @@
+"""Kubeflow's jobs, with resources and pods as Training Operator 1 and Trainer 2 write them."""
+
 import time
 
 import pytest
 
-from nemo_run_k8s_tracking import NotFoundError, State, UsageError, WaitTimeoutError, find_job, list_jobs
+from nemo_run_k8s_tracking import (
+    NotFoundError,
+    State,
+    UsageError,
+    WaitTimeoutError,
+    find_job,
+    list_jobs,
+)
 
 from .support.fake_api import Refusal
 from .support.fake_objects import PlainPod, metadata
-from .support.processes import nemo_k8s, numbered, raw
+from .support.in_process import nemo_k8s
+from .support.processes import numbered, raw
 
-API_VERSIONS = {"pytorchjob": "kubeflow.org/v1", "trainjob": "trainer.kubeflow.org/v1alpha1"}
-POD_LABELS = {
-    "pytorchjob": {
+# A PyTorchJob's conditions.
+CREATED = {"type": "Created", "status": "True", "reason": "PyTorchJobCreated"}
+RUNNING = {"type": "Running", "status": "True", "reason": "PyTorchJobRunning"}
+NOT_RUNNING = {"type": "Running", "status": "False", "reason": "PyTorchJobRunning"}
+RESTARTING = {"type": "Restarting", "status": "True", "reason": "PyTorchJobRestarting"}
+SUCCEEDED = {"type": "Succeeded", "status": "True", "reason": "PyTorchJobSucceeded"}
+FAILED = {"type": "Failed", "status": "True", "reason": "PyTorchJobFailed"}
+FAILED_WITH_NO_REASON = {"type": "Failed", "status": "True"}
+
+# A TrainJob's conditions.
+SUSPENDED = {"type": "Suspended", "status": "True", "reason": "Suspended"}
+RESUMED = {"type": "Suspended", "status": "False", "reason": "Resumed"}
+COMPLETE = {"type": "Complete", "status": "True", "reason": "AllJobsCompleted"}
+JOBS_FAILED = {"type": "Failed", "status": "True", "reason": "FailedJobs"}
+
+
+def pytorch_job(api, *conditions):
+    template = {"spec": {"containers": [{"name": "pytorch", "image": "train:1"}]}}
+    resource = {
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "PyTorchJob",
+        "metadata": metadata("t"),
+        "spec": {
+            "runPolicy": {"suspend": False},
+            "pytorchReplicaSpecs": {
+                "Master": {"replicas": 1, "restartPolicy": "Never", "template": template},
+                "Worker": {"replicas": 1, "restartPolicy": "Never", "template": template},
+            },
+        },
+        "status": {"conditions": list(conditions)},
+    }
+    return api.add("pytorchjobs", resource)
+
+
+def pytorch_pod(api, job, role="master", index=0, rank=0):
+    labels = {
         "training.kubeflow.org/job-name": "t",
         "training.kubeflow.org/operator-name": "pytorchjob-controller",
-    },
-    "trainjob": {"jobset.sigs.k8s.io/jobset-name": "t", "jobset.sigs.k8s.io/replicatedjob-name": "node"},
-}
-CONTAINERS = {"pytorchjob": "pytorch", "trainjob": "node"}
+        "training.kubeflow.org/replica-type": role,
+        "training.kubeflow.org/replica-index": str(index),
+    }
+    owner = {
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "PyTorchJob",
+        "name": "t",
+        "uid": job["metadata"]["uid"],
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    pod = PlainPod(api, f"t-{role}-{index}", "pytorch", labels=labels)
+    pod.json["metadata"]["ownerReferences"] = [owner]
+    pod.json["spec"]["containers"][0]["env"] = [
+        {"name": "WORLD_SIZE", "value": "2"},
+        {"name": "RANK", "value": str(rank)},
+    ]
+    return pod
 
 
-def resource(api, kind, *conditions, created=None):
-    status = {"conditions": [{"type": each.lstrip("!"), "status": str(each[0] != "!")} for each in conditions]}
-    return api.add(
-        f"{kind}s",
-        {"apiVersion": API_VERSIONS[kind], "metadata": metadata("t", created=created), "spec": {}, "status": status},
-    )
+def train_job(api, *conditions, created=None):
+    resource = {
+        "apiVersion": "trainer.kubeflow.org/v1alpha1",
+        "kind": "TrainJob",
+        "metadata": metadata("t", created=created),
+        "spec": {
+            "runtimeRef": {
+                "apiGroup": "trainer.kubeflow.org",
+                "kind": "ClusterTrainingRuntime",
+                "name": "torch-distributed",
+            },
+            "suspend": False,
+        },
+        "status": {"conditions": list(conditions)},
+    }
+    return api.add("trainjobs", resource)
 
 
-def member(api, kind, name="t-node-0-0", **details):
-    return PlainPod(api, name, CONTAINERS[kind], labels=POD_LABELS[kind], **details)
+def train_pod(api, name="t-node-0-0"):
+    """Its owner is not the TrainJob, but a Job of the TrainJob's JobSet."""
+    labels = {
+        "jobset.sigs.k8s.io/jobset-name": "t",
+        "jobset.sigs.k8s.io/replicatedjob-name": "node",
+        "jobset.sigs.k8s.io/job-index": "0",
+        "batch.kubernetes.io/job-name": "t-node-0",
+        "batch.kubernetes.io/job-completion-index": "0",
+    }
+    owner = {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "name": "t-node-0",
+        "uid": "5d1c7e0a-3b52-4f0e-9a41-7c2e8b6f1d93",
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    pod = PlainPod(api, name, "node", labels=labels)
+    pod.json["metadata"]["ownerReferences"] = [owner]
+    return pod
 
 
 @pytest.mark.parametrize(
-    ("kind", "conditions", "has_pod", "expected"),
+    ("conditions", "has_pod", "state", "reason"),
     [
-        ("trainjob", [], False, (State.PENDING, "Created")),
-        ("trainjob", ["Suspended"], False, (State.PENDING, "Suspended")),
-        ("trainjob", ["!Suspended"], True, (State.RUNNING, None)),
-        ("trainjob", ["!Suspended", "Complete"], False, (State.SUCCEEDED, None)),
-        ("pytorchjob", ["Created", "Running"], True, (State.RUNNING, None)),
-        ("pytorchjob", ["Created", "Restarting"], True, (State.STARTING, "Restarting")),
-        ("pytorchjob", ["Created", "!Running", "Succeeded"], True, (State.SUCCEEDED, None)),
-        ("pytorchjob", ["Created", "!Running", "Failed"], False, (State.FAILED, "Failed")),
+        ([], False, State.PENDING, "Created"),
+        ([SUSPENDED], False, State.PENDING, "Suspended"),
+        ([RESUMED], True, State.RUNNING, None),
+        ([RESUMED, COMPLETE], False, State.SUCCEEDED, None),
     ],
 )
-def test_states(api, kind, conditions, has_pod, expected):
-    resource(api, kind, *conditions)
+def test_a_trainjobs_states(api, conditions, has_pod, state, reason):
+    train_job(api, *conditions)
     if has_pod:
-        member(api, kind)
-    status = find_job(f"{kind}/t").status()
-    assert (status.state, status.reason) == expected
-    assert status.app_state == ("RUNNING" if "Restarting" in conditions else expected[0].value)
-    assert [(job.kind, job.state) for job in list_jobs()] == [(kind, expected[0])]
+        train_pod(api)
+    status = find_job("trainjob/t").status()
+    assert status.state is state
+    assert status.reason == reason
+    assert status.app_state == state.value
+    (listed,) = list_jobs()
+    assert listed.kind == "trainjob"
+    assert listed.state is state
+
+
+@pytest.mark.parametrize(
+    ("conditions", "has_pod", "state", "reason", "app_state"),
+    [
+        ([RUNNING], True, State.RUNNING, None, "RUNNING"),
+        ([RESTARTING], True, State.STARTING, "Restarting", "RUNNING"),
+        ([NOT_RUNNING, SUCCEEDED], True, State.SUCCEEDED, None, "SUCCEEDED"),
+        ([NOT_RUNNING, FAILED], False, State.FAILED, "PyTorchJobFailed", "FAILED"),
+        ([NOT_RUNNING, FAILED_WITH_NO_REASON], False, State.FAILED, "Failed", "FAILED"),
+    ],
+)
+def test_a_pytorchjobs_states(api, conditions, has_pod, state, reason, app_state):
+    job = pytorch_job(api, CREATED, *conditions)
+    if has_pod:
+        pytorch_pod(api, job)
+    status = find_job("pytorchjob/t").status()
+    assert status.state is state
+    assert status.reason == reason
+    assert status.app_state == app_state
+    (listed,) = list_jobs()
+    assert listed.kind == "pytorchjob"
+    assert listed.state is state
 
 
 def test_a_failed_pod_is_not_the_end_until_the_operator_says_so(api):
-    job = resource(api, "trainjob")
-    member(api, "trainjob").exit(3)
+    job = train_job(api)
+    train_pod(api).exit(3)
     assert not find_job("trainjob/t").status().finished
-    job["status"]["conditions"] = [{"type": "Failed", "status": "True"}]
+    job["status"]["conditions"] = [JOBS_FAILED]
     assert find_job("trainjob/t").status().exit_code == 3
 
 
 def test_the_pods_of_an_earlier_job_of_that_name_are_not_its_own(api):
-    resource(api, "trainjob", created=time.time())
-    member(api, "trainjob")
+    train_job(api, created=time.time())
+    train_pod(api)
     assert find_job("trainjob/t").status().pods == ()
 
 
@@ -72,57 +179,67 @@ def test_a_cluster_without_the_crds_or_an_account_without_access(api, capsys):
     assert list_jobs() == []
     with pytest.raises(NotFoundError, match="no trainjob 't' in namespace 'ml'"):
         find_job("trainjob/t")
-    resource(api, "trainjob")
+    train_job(api)
     api.refusals.append(Refusal(403, "/trainjobs"))
     assert list_jobs() == []
     assert "ask for list on trainjobs.trainer.kubeflow.org" in capsys.readouterr().err
 
 
-def test_a_rank_is_never_guessed_from_an_index(api):
-    resource(api, "trainjob")
+def test_a_trainjobs_rank_is_never_guessed_from_an_index(api):
+    train_job(api)
     with pytest.raises(UsageError, match="settled at run time"):
         list(find_job("trainjob/t").logs(node=0))
-    resource(api, "pytorchjob")
-    for index, rank in enumerate("10"):
-        pod = member(api, "pytorchjob", f"t-worker-{index}")
-        pod.json["spec"]["containers"][0]["env"] = [{"name": "RANK", "value": rank}]
-        pod.log.write(f"index {index}\n".encode())
+
+
+def test_a_pytorchjobs_rank_is_its_pods_variable_and_not_its_index(api):
+    job = pytorch_job(api)
+    pytorch_pod(api, job, "worker", index=0, rank=1).log.write(b"index 0\n")
+    pytorch_pod(api, job, "worker", index=1, rank=0).log.write(b"index 1\n")
     assert [line.text for line in find_job("pytorchjob/t").logs(node=0)] == ["index 1"]
 
 
 def test_cancel_names_what_is_left_and_the_record_keeps_the_outcome(api):
-    created = resource(api, "trainjob")
-    pod = member(api, "trainjob")
+    created = train_job(api)
+    pod = train_pod(api)
     pod.log.write(b"sentinel\n")
     job = find_job("trainjob/t")
     with pytest.raises(WaitTimeoutError, match="remains: pod/t-node-0-0"):
         job.cancel(wait=True, timeout=0)
     (deletion,) = [request.body for request in api.requests if request.method == "DELETE"]
-    assert deletion == {"propagationPolicy": "Foreground", "preconditions": {"uid": created["metadata"]["uid"]}}
+    assert deletion == {
+        "propagationPolicy": "Foreground",
+        "preconditions": {"uid": created["metadata"]["uid"]},
+    }
     api.remove("pods", pod.json)
     assert job.cancel(wait=True).state is State.CANCELLED
     assert [line.text for line in find_job("trainjob/t").logs()] == ["sentinel"]
 
 
 def test_what_was_saved_outlives_a_cleaned_up_pod_and_a_cancel(api):
-    resource(api, "pytorchjob")
-    master, worker = (member(api, "pytorchjob", f"t-{role}-0") for role in ("master", "worker"))
-    master.log.write(numbered(2000, "x" * 1000))
+    job = pytorch_job(api)
+    master = pytorch_pod(api, job)
+    worker = pytorch_pod(api, job, "worker", rank=1)
+    long_log = numbered(2000, "x" * 1000)
+    master.log.write(long_log)
     worker.log.write(b"only the worker knew\n")
     nemo_k8s("save", "pytorchjob/t")
     api.remove("pods", worker.json)
     find_job("pytorchjob/t").cancel()
-    assert raw(find_job("pytorchjob/t").logs()) == numbered(2000, "x" * 1000) + b"only the worker knew\n"
+    assert raw(find_job("pytorchjob/t").logs()) == long_log + b"only the worker knew\n"
 
 
 def test_a_replica_whose_log_is_lost_is_a_gap_and_the_others_are_read_and_kept(api):
-    resource(api, "trainjob")
-    evicted, alive = member(api, "trainjob", "t-node-0-0-aaa"), member(api, "trainjob", "t-node-0-0-bbb")
+    train_job(api)
+    evicted = train_pod(api, "t-node-0-0-aaa")
+    alive = train_pod(api, "t-node-0-0-bbb")
     evicted.exit(137)
-    api.refusals.append(Refusal(400, "aaa/log", message='container "node" in pod "t-node-0-0-aaa" is terminated'))
+    api.refusals.append(
+        Refusal(400, "aaa/log", message='container "node" in pod "t-node-0-0-aaa" is terminated')
+    )
     alive.log.write(b"training\n")
     stream = find_job("trainjob/t").logs()
-    assert (raw(stream), [gap.pod for gap in stream.gaps]) == (b"training\n", ["t-node-0-0-aaa"])
+    assert raw(stream) == b"training\n"
+    assert [gap.pod for gap in stream.gaps] == ["t-node-0-0-aaa"]
     find_job("trainjob/t").cancel()
     for pod in (evicted, alive):
         api.remove("pods", pod.json)
@@ -130,18 +247,18 @@ def test_a_replica_whose_log_is_lost_is_a_gap_and_the_others_are_read_and_kept(a
 
 
 def test_a_cancel_that_cannot_keep_the_log_says_so(api, said):
-    resource(api, "trainjob")
-    member(api, "trainjob")
+    train_job(api)
+    train_pod(api)
     api.refusals.append(Refusal(403, "/log"))
     assert find_job("trainjob/t").cancel().state is State.CANCELLED
     assert said.count("without a copy of the log") == 1
 
 
 def test_a_replica_that_outlives_the_job_has_the_last_word(api):
-    resource(api, "pytorchjob", "Failed")
-    master = member(api, "pytorchjob", "t-master-0")
+    job = pytorch_job(api, FAILED)
+    master = pytorch_pod(api, job)
     master.log.write(b"step 1\n")
-    member(api, "pytorchjob", "t-worker-0").exit(1)
+    pytorch_pod(api, job, "worker", rank=1).exit(1)
     find_job("pytorchjob/t").status()
     master.log.write(b"Traceback\n")
     master.exit(1)

@@ -56,9 +56,13 @@ def test_a_context_that_this_machine_lacks_leaves_the_current_one(sky, launch):
 def test_a_launch_that_failed_says_so(api, nemo, monkeypatch, said):
     failure = RuntimeError("no H100 at https://me:hunter2@sky.example\nmore")
     with pytest.raises(RuntimeError):
-        launcher.launch("exp", "train", ["train", "evaluate"], monkeypatch.setattr, wait=True, failure=failure)
+        launcher.launch(
+            "exp", "train", ["train", "evaluate"], monkeypatch.setattr, wait=True, failure=failure
+        )
     with pytest.raises(NotFoundError) as caught:
         find_job("exp", task="train")
-    assert str(caught.value).endswith("its launch failed (RuntimeError: no H100 at https://sky.example)")
+    assert str(caught.value).endswith(
+        "its launch failed (RuntimeError: no H100 at https://sky.example)"
+    )
     with pytest.raises(NotFoundError, match="stopped when the launch of task train failed"):
         find_job("exp", task="evaluate")

@@ -1,4 +1,4 @@
-"""Work is bounded, and past a limit comes one clear line. How long things take is in `benchmarks/`."""
+"""Work is bounded, and past a limit comes one clear line. Timings are in `benchmarks/`."""
 
 import sys
 
@@ -16,7 +16,12 @@ from .support.processes import numbered, raw, run
 @pytest.mark.parametrize("status", ["SUCCEEDED", "PENDING"])
 def test_ls_looks_at_each_job_a_fixed_number_of_times(api, monkeypatch, status):
     looks = []
-    monkeypatch.setattr(Row, "ended", property(lambda row: looks.append(row) or status == "SUCCEEDED"))
+
+    def ended(row):
+        looks.append(row)
+        return status == "SUCCEEDED"
+
+    monkeypatch.setattr(Row, "ended", property(ended))
     SkyCluster(api).submit_many(500, status)
     assert len(list_jobs()) == 500
     assert 500 <= len(looks) <= 5 * 500
@@ -33,7 +38,8 @@ def test_a_save_of_more_nodes_than_the_process_may_open_files(api):
     for node in range(24):
         cluster.write(b"setup\n", node, name="tasks/setup.log")
         cluster.write(b"run\n", node)
-    saved = run("sh", "-c", 'ulimit -n 24; exec "$0" -m nemo_run_k8s_tracking.cli save train', sys.executable)
+    with_few_files = 'ulimit -n 24; exec "$0" -m nemo_run_k8s_tracking.cli save train'
+    saved = run("sh", "-c", with_few_files, sys.executable)
     assert saved.code == 0, saved
     cluster.delete()
     assert raw(find_job("train").logs()) == b"setup\nrun\n" * 24
@@ -44,7 +50,13 @@ def test_the_status_of_a_job_whose_log_is_one_endless_line_reads_only_its_tail(s
     sky.set("FAILED")
     received = []
     parse = remote.parse
-    monkeypatch.setattr(remote, "parse", lambda frames: parse(received.append(len(each)) or each for each in frames))
+
+    def counted(frames):
+        for frame in frames:
+            received.append(len(frame))
+            yield frame
+
+    monkeypatch.setattr(remote, "parse", lambda frames: parse(counted(frames)))
     assert "  99% done\n" in nemo_k8s("status", "train").out
     assert 2**20 < sum(received) < 1.1 * 2**20
 
@@ -56,7 +68,8 @@ def test_the_status_of_an_ended_kubeflow_job_asks_only_for_a_tail(api):
     pod.log.write(numbered(10_000, "x" * 1000))
     pod.exit(1)
     assert "Last lines of node-0-0" in nemo_k8s("status", "trainjob/t").out
-    assert max(int(request.get("tailLines")) for request in api.asked("/log") if not request.get("sinceTime")) < 5000
+    from_the_end = [request for request in api.asked("/log") if not request.get("sinceTime")]
+    assert max(int(request.get("tailLines")) for request in from_the_end) < 5000
 
 
 @pytest.mark.parametrize("file", ["pin.json", "end.json", "copy.json"])
@@ -65,7 +78,10 @@ def test_the_status_of_an_ended_kubeflow_job_asks_only_for_a_tail(api):
     [
         pytest.param('{"format": 1, "kind": ' + "[" * 2000 + "]" * 2000 + "}", id="nested"),
         pytest.param('{"format": 1, "job_id": ' + "9" * 10_000 + "}", id="a huge number"),
-        pytest.param('{"format": 1, "kind": [], "cluster": 3, "state": "FAILED", "message": {}}', id="wrong types"),
+        pytest.param(
+            '{"format": 1, "kind": [], "cluster": 3, "state": "FAILED", "message": {}}',
+            id="wrong types",
+        ),
     ],
 )
 def test_an_odd_record_file_costs_one_line(sky, home, file, text):

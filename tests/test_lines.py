@@ -10,7 +10,11 @@ from nemo_run_k8s_tracking.streams import lines, notices
 
 from .support.processes import eventually
 
-PARTS = st.lists(st.lists(st.sampled_from([b"\n", b"\r", b"a", b"\xe2", b"\x96", b"\x88", b"\xff"])).map(b"".join))
+PARTS = st.lists(
+    st.lists(st.sampled_from([b"\n", b"\r", b"a", b"\xe2", b"\x96", b"\x88", b"\xff"])).map(
+        b"".join
+    )
+)
 
 
 @given(PARTS, st.booleans())
@@ -48,12 +52,15 @@ def test_two_nodes_never_share_a_line():
 
 
 @given(st.lists(st.binary(max_size=40)), st.integers(1, 50))
-def test_the_probes_messages_survive_any_cuts(payloads, size):
+def test_the_in_pod_programs_messages_survive_any_cuts(payloads, size):
     stream = b"".join(
-        json.dumps({"n": n, "size": len(each)}).encode() + b"\n" + each for n, each in enumerate(payloads)
+        json.dumps({"n": n, "size": len(each)}).encode() + b"\n" + each
+        for n, each in enumerate(payloads)
     )
     found = [b""] * len(payloads)
-    for header, payload in remote.parse(stream[at : at + size] for at in range(0, len(stream), size)):
+    for header, payload in remote.parse(
+        stream[at : at + size] for at in range(0, len(stream), size)
+    ):
         found[header["n"]] += payload
     assert found == payloads
 

@@ -1,4 +1,4 @@
-"""Any name that SkyPilot and NeMo Run accept works in every command, whatever the terminal's encoding."""
+"""Any name that SkyPilot and NeMo Run accept works in every command, in any terminal encoding."""
 
 import pytest
 from hypothesis import example, given, settings
@@ -19,11 +19,15 @@ TASK_RULE = "[a-zA-Z0-9]+(?:[._-]{1,2}[a-zA-Z0-9]+)*"
 WORDS = st.sampled_from(["a", "Seed", "1", "train", "managed"])
 JOINTS = st.sampled_from(["_", "__", "___", "____", "-", "."])
 # Names that are drawn from the pattern alone would hardly ever hold NeMo Run's separator.
-JOINED = st.lists(st.tuples(JOINTS, WORDS), max_size=4).map(lambda parts: "x" + "".join(map("".join, parts)))
+JOINED = st.lists(st.tuples(JOINTS, WORDS), max_size=4).map(
+    lambda parts: "x" + "".join(map("".join, parts))
+)
 CLUSTERS = st.from_regex(CLUSTER_RULE, fullmatch=True) | JOINED
 TASKS = st.from_regex(TASK_RULE, fullmatch=True)
 # To NeMo Run an experiment's id is a folder's name, and no more.
-EXPERIMENTS = JOINED | st.text(st.characters(exclude_characters="/", exclude_categories=["C", "Z"]), min_size=1)
+EXPERIMENTS = JOINED | st.text(
+    st.characters(exclude_characters="/", exclude_categories=["C", "Z"]), min_size=1
+)
 
 
 @pytest.mark.nemo
@@ -47,7 +51,9 @@ def test_the_true_parts_are_among_an_app_ids_readings(experiment, cluster, task,
 @given(EXPERIMENTS, CLUSTERS, TASKS)
 @example("exp", "seed___1", "train")
 @example("exp___2_", "a___b___c___1", "1")
-def test_a_name_passes_through_every_command(api, tmp_path_factory, monkeypatch, experiment, name, task):
+def test_a_name_passes_through_every_command(
+    api, tmp_path_factory, monkeypatch, experiment, name, task
+):
     api.objects.clear()
     monkeypatch.setenv("NEMO_K8S_HOME", str(tmp_path_factory.mktemp("record")))
     cluster = SkyCluster(api, name, label=label_for(name, "1a2b3c4d"))
@@ -113,6 +119,10 @@ def test_every_command_survives_any_encoding(foreign, command, code, encoding):
 
 
 def test_what_an_encoding_lacks_is_spelled_out(foreign, home):
-    changes = {"PYTHONIOENCODING": "latin-1", "NEMO_K8S_HOME": home / "記録", "NEMO_K8S_TRACKING": "0"}
+    changes = {
+        "PYTHONIOENCODING": "latin-1",
+        "NEMO_K8S_HOME": home / "記録",
+        "NEMO_K8S_TRACKING": "0",
+    }
     assert "Zoë \\u674e".encode("latin-1") in nemo_k8s("status", "train", env=changes).raw
     assert b"\\u8a18\\u9332" in nemo_k8s("doctor", env=changes).raw

@@ -43,30 +43,40 @@ def test_status_logs_and_cancel(api, sky, nemo, launch, capfd):
     experiment = launch(first_job=2)
     assert states(experiment) == ["RUNNING"]
     elsewhere = nemo.Experiment.from_title("exp")
-    with when(api.runs_a_command, lambda: sky.write(b"loss 2\n", job_id=2), lambda: elsewhere.cancel("train")):
+    with when(
+        api.runs_a_command,
+        lambda: sky.write(b"loss 2\n", job_id=2),
+        lambda: elsewhere.cancel("train"),
+    ):
         experiment.logs("train", regex="loss")
     out = capfd.readouterr().out
-    assert (re.findall(r"^(?:loss \d|other)$", out, re.MULTILINE), sky.states()) == (
-        ["loss 1", "loss 2"],
-        ["RUNNING", "CANCELLED"],
-    )
+    assert re.findall(r"^(?:loss \d|other)$", out, re.MULTILINE) == ["loss 1", "loss 2"]
+    assert sky.states() == ["RUNNING", "CANCELLED"]
 
 
-def test_a_launch_pins_the_job_and_its_end_then_needs_no_network(api, sky, launch, home, monkeypatch):
+def test_a_launch_pins_the_job_and_its_end_then_needs_no_network(
+    api, sky, launch, home, monkeypatch
+):
     monkeypatch.setenv("SKYPILOT_API_SERVER_ENDPOINT", "http://me:hunter2@127.0.0.1:1")
     experiment = launch()
     (pin,) = [json.loads(file.read_text()) for file in home.rglob("pin.json")]
-    assert (pin["uid"], pin["context"], pin["endpoint"]) == (sky.head["metadata"]["uid"], "fake", "http://127.0.0.1:1")
+    assert pin["uid"] == sky.head["metadata"]["uid"]
+    assert pin["context"] == "fake"
+    assert pin["endpoint"] == "http://127.0.0.1:1"
     sky.set("FAILED_DRIVER")
     assert states(experiment) == ["FAILED"]
     api.requests.clear()
-    assert (states(experiment), api.requests) == (["FAILED"], [])
+    assert states(experiment) == ["FAILED"]
+    assert api.requests == []
 
 
-def test_with_no_source_the_state_is_unknown_with_one_warning_and_cancel_says_it_failed(api, sky, launch, capfd):
+def test_with_no_source_the_state_is_unknown_with_one_warning_and_cancel_says_it_failed(
+    api, sky, launch, capfd
+):
     experiment = launch()
     api.refusals.append(Refusal(401))
-    assert states(experiment) == states(experiment) == ["UNKNOWN"]
+    assert states(experiment) == ["UNKNOWN"]
+    assert states(experiment) == ["UNKNOWN"]
     assert capfd.readouterr().err.count("UNKNOWN for now") == 1
     experiment.cancel("train")
     assert "cannot cancel" in capfd.readouterr().err
@@ -84,7 +94,8 @@ def test_an_inferred_end_does_not_stop_a_cancel(api, launch):
 
 @pytest.mark.parametrize("may_exec", [True, False])
 def test_a_wait_ends_when_the_pods_are_gone(api, sky, launch, may_exec):
-    api.refusals += [] if may_exec else [Refusal(403, "/exec")]
+    if not may_exec:
+        api.refusals.append(Refusal(403, "/exec"))
     (job,) = launch().jobs
     api.requests.clear()
     with when(lambda: len(api.asked("/exec")) >= 2, sky.delete):
@@ -104,14 +115,17 @@ def test_a_new_job_under_an_old_id_does_not_inherit_the_old_end(api, sky, launch
     assert states(second) == ["UNKNOWN"]
 
 
-def test_cancelling_a_task_that_is_not_submitted_says_so_and_spares_its_namesake(sky, nemo, launch, said):
+def test_cancelling_a_task_that_is_not_submitted_says_so_and_spares_its_namesake(
+    sky, nemo, launch, said
+):
     with nemo.Experiment("small", id="ci_42") as provisioning:
         provisioning.add(nemo.Script(inline="true"), executor=nemo.SkypilotExecutor(), name="train")
         provisioning._prepare()
         provisioning._save_tunnels()
     launch(title="big", id="ci_42")
     nemo.Experiment.from_title("small").cancel("train")
-    assert (sky.states(), said.count("not submitted yet")) == (["RUNNING"], 1)
+    assert sky.states() == ["RUNNING"]
+    assert said.count("not submitted yet") == 1
 
 
 def test_tasks_that_are_tailed_side_by_side_name_their_lines(api, sky, launch, capfd):
@@ -126,11 +140,15 @@ def test_tasks_that_are_tailed_side_by_side_name_their_lines(api, sky, launch, c
             sky.set("SUCCEEDED", job_id)
 
     def both_are_tailed():
-        return sum(bool(app._printers) for app in list(apps._apps.values())) == 2
+        tailed = [app for app in list(apps._apps.values()) if app._printers]
+        return len(tailed) == 2
 
     with experiment, when(both_are_tailed, play):
         experiment._wait_for_jobs(experiment.jobs)
-    assert sorted(re.findall(r"\S+ loss \d", capfd.readouterr().out)) == ["(evaluate) loss 2", "(train) loss 1"]
+    assert sorted(re.findall(r"\S+ loss \d", capfd.readouterr().out)) == [
+        "(evaluate) loss 2",
+        "(train) loss 1",
+    ]
 
 
 def test_a_tailed_log_goes_on_after_the_user_has_logged_in_again(api, sky, launch, capfd, said):
@@ -146,25 +164,40 @@ def test_a_tailed_log_goes_on_after_the_user_has_logged_in_again(api, sky, launc
 
     with when(lambda: said.count("401"), log_in):
         job.wait()
-    assert (str(job.state), re.findall(r"loss \d", capfd.readouterr().out)) == ("SUCCEEDED", ["loss 1", "loss 2"])
+    assert str(job.state) == "SUCCEEDED"
+    assert re.findall(r"loss \d", capfd.readouterr().out) == ["loss 1", "loss 2"]
 
 
-def test_an_endpoint_that_is_set_after_the_warning_is_used(api, launch, said, monkeypatch, impatient):
+def test_an_endpoint_that_is_set_after_the_warning_is_used(
+    api, launch, said, monkeypatch, impatient
+):
     monkeypatch.delenv("KUBECONFIG")
     experiment = launch(pinned=False)
-    assert (states(experiment), said.count("set SKYPILOT_API_SERVER_ENDPOINT")) == (["UNKNOWN"], 1)
+    assert states(experiment) == ["UNKNOWN"]
+    assert said.count("set SKYPILOT_API_SERVER_ENDPOINT") == 1
     monkeypatch.setenv("SKYPILOT_API_SERVER_ENDPOINT", "http://127.0.0.1:2")
-    assert (states(experiment), said.count("127.0.0.1:2 does not answer")) == (["UNKNOWN"], 1)
+    assert states(experiment) == ["UNKNOWN"]
+    assert said.count("127.0.0.1:2 does not answer") == 1
 
 
-@pytest.mark.parametrize(("name", "later", "cancelled"), [("train", 0, [[1]]), ("train", 86400, []), ("x", 0, [])])
-def test_a_stopped_local_server_is_left_to_nemo_run_while_it_has_that_job(launch, monkeypatch, name, later, cancelled):
+@pytest.mark.parametrize(
+    ("name", "later", "cancelled"), [("train", 0, [[1]]), ("train", 86400, []), ("x", 0, [])]
+)
+def test_a_stopped_local_server_is_left_to_nemo_run_while_it_has_that_job(
+    launch, monkeypatch, name, later, cancelled
+):
     from sky import core, global_user_state
     from sky.skylet.job_lib import JobStatus
     from sky.utils.status_lib import ClusterStatus
 
-    experiment, calls = launch(), []
-    row = {"job_id": 1, "job_name": name, "submitted_at": time.time() + later, "status": JobStatus.RUNNING}
+    experiment = launch()
+    calls = []
+    row = {
+        "job_id": 1,
+        "job_name": name,
+        "submitted_at": time.time() + later,
+        "status": JobStatus.RUNNING,
+    }
     monkeypatch.setattr(global_user_state, "get_handle_from_cluster_name", lambda _: object())
     monkeypatch.setattr(core, "status", lambda _: [{"status": ClusterStatus.UP}])
     monkeypatch.setattr(core, "queue", lambda *_, **__: [{**row, "log_path": "x"}])
@@ -174,19 +207,22 @@ def test_a_stopped_local_server_is_left_to_nemo_run_while_it_has_that_job(launch
 
 
 @pytest.mark.parametrize("title", ["exp", "modèle"])
-def test_a_managed_job_is_known_by_its_experiments_folder_in_the_yaml_that_the_server_keeps(nemo, title):
+def test_a_managed_job_is_known_by_its_experiments_folder_in_the_yaml_that_the_server_keeps(
+    nemo, title
+):
     from sky.utils import dag_utils
 
     with nemo.Experiment(title) as experiment:
-        experiment.add(nemo.Script(inline="true"), executor=nemo.SkypilotJobsExecutor(), name="train")
+        experiment.add(
+            nemo.Script(inline="true"), executor=nemo.SkypilotJobsExecutor(), name="train"
+        )
         experiment.dryrun(log=False, delete_exp_dir=False)
-    sent = dag_utils.dump_chain_dag_to_yaml_str(
-        dag_utils.convert_entrypoint_to_dag(experiment.jobs[0]._dryrun_info.request.task)
-    )
-    kept = dag_utils.dump_chain_dag_to_yaml_str(
-        dag_utils.load_chain_dag_from_yaml_str(sent), use_user_specified_yaml=True
-    )
-    assert (is_of_experiment(kept, experiment._id), is_of_experiment(kept, experiment._id[:-1])) == (True, False)
+    dag = dag_utils.convert_entrypoint_to_dag(experiment.jobs[0]._dryrun_info.request.task)
+    sent = dag_utils.dump_chain_dag_to_yaml_str(dag)
+    received = dag_utils.load_chain_dag_from_yaml_str(sent)
+    kept = dag_utils.dump_chain_dag_to_yaml_str(received, use_user_specified_yaml=True)
+    assert is_of_experiment(kept, experiment._id) is True
+    assert is_of_experiment(kept, experiment._id[:-1]) is False
 
 
 def test_the_torchx_scheduler(sky, launch, scheduler):
@@ -205,7 +241,8 @@ def test_the_torchx_scheduler(sky, launch, scheduler):
     sky.set("FAILED", exit_codes="137,3")
     assert list(following) == ["other\n", "last\n"]
     described = scheduler.describe(app)
-    assert (str(described.state), described.msg) == ("FAILED", "The job failed with exit code 3.")
+    assert str(described.state) == "FAILED"
+    assert described.msg == "The job failed with exit code 3."
     assert json.loads(described.structured_error_msg)["message"]["errorCode"] == 3
     assert "exitcode: 3" in AppStatus(described.state, roles=described.roles_statuses).format()
     assert scheduler.describe("no-app-id") is None
@@ -213,7 +250,9 @@ def test_the_torchx_scheduler(sky, launch, scheduler):
 
 def test_the_executors_status_keeps_its_shape(sky, launch, nemo):
     cluster_status, details = nemo.SkypilotExecutor.status(app_id(launch()))
-    assert (cluster_status.value, details["status"].value, details["job_id"]) == ("UP", "RUNNING", 1)
+    assert cluster_status.value == "UP"
+    assert details["status"].value == "RUNNING"
+    assert details["job_id"] == 1
 
 
 def test_a_managed_launch_does_not_crash_on_the_list_of_ids(api, launch, nemo):
@@ -225,7 +264,8 @@ def test_another_executor_is_left_alone(nemo, home):
     with nemo.Experiment("local") as experiment:
         experiment.add(nemo.Script(inline="true"), executor=nemo.LocalExecutor(), name="here")
         experiment.run(sequential=True)
-    assert (str(experiment.jobs[0].state), (home / "record").exists()) == ("SUCCEEDED", False)
+    assert str(experiment.jobs[0].state) == "SUCCEEDED"
+    assert (home / "record").exists() is False
 
 
 def test_a_waiting_run_from_one_task_to_the_next(api, nemo):
@@ -243,7 +283,13 @@ def test_a_waiting_run_from_one_task_to_the_next(api, nemo):
         cluster.set("SUCCEEDED")
         result = script.finish()
     assert re.findall(r"launched \w+|\(\w+\) \w+|(?<=Status: )\w+", result.out) == [
-        *("launched train", "(worker1) one", "(head) last", "launched evaluate", "(head) two", "SUCCEEDED", "FAILED")
+        "launched train",
+        "(worker1) one",
+        "(head) last",
+        "launched evaluate",
+        "(head) two",
+        "SUCCEEDED",
+        "FAILED",
     ]
     assert "Traceback" not in result.out + result.err
     cluster.delete()
@@ -259,10 +305,18 @@ def test_the_rules_agree_with_skypilots_own(nemo_run, monkeypatch):
     from nemo_run_k8s_tracking.kinds.skypilot import cluster, rows
 
     ours = {each: rows.status_of(rows.Row(1, each.value), []) for each in JobStatus}
-    ours |= {each: managed.status_of([{"job_id": 1, "status": each.value}]) for each in ManagedJobStatus}
-    assert {each: (status.confirmed, status.finished) for each, status in ours.items()} == {
-        each: (True, each.is_terminal()) for each in ours
+    ours |= {
+        each: managed.status_of([{"job_id": 1, "status": each.value}]) for each in ManagedJobStatus
     }
+    for theirs, status in ours.items():
+        assert status.confirmed is True, theirs
+        assert status.finished == theirs.is_terminal(), theirs
     monkeypatch.setattr(common_utils, "get_user_hash", lambda: "sa-ci-1")
-    for name in ("My_Two.Node", "x" * 34, "x" * 35, "a_long_experiment_title_of_it__1798188391601110076"):
-        assert cluster.label_for(name, "sa-ci-1") == common_utils.make_cluster_name_on_cloud(name, 42)
+    for name in (
+        "My_Two.Node",
+        "x" * 34,
+        "x" * 35,
+        "a_long_experiment_title_of_it__1798188391601110076",
+    ):
+        label = common_utils.make_cluster_name_on_cloud(name, 42)
+        assert cluster.label_for(name, "sa-ci-1") == label

@@ -54,7 +54,8 @@ def test_a_file_that_began_anew_between_two_saves(sky, home, clear, new_lines):
     sky.set("SUCCEEDED")
     expected = numbered(10, "old") + numbered(new_lines, "new")
 
-    assert "gap: the log file in pod train-1a2b3c4d-head was rotated or truncated" in nemo_k8s("save", "train").err
+    saved = nemo_k8s("save", "train")
+    assert "gap: the log file in pod train-1a2b3c4d-head was rotated or truncated" in saved.err
     while_the_pods_run = nemo_k8s("logs", "train")
     assert while_the_pods_run.raw == expected
     assert while_the_pods_run.err.count("gap: ") == 1
@@ -92,7 +93,9 @@ def test_what_becomes_of_a_file_after_it_was_saved_whole_is_no_loss(sky):
     truncate(sky.file())
     assert "gap" not in nemo_k8s("save", "train").err
     assert nemo_k8s("logs", "train").raw == b"all of it\n"
-    assert from_the_record(sky) == (b"all of it\n", [])
+    log, gaps = from_the_record(sky)
+    assert log == b"all of it\n"
+    assert gaps == []
 
 
 @pytest.mark.parametrize("clear", [truncate, lambda file: file.unlink()])
@@ -101,7 +104,8 @@ def test_a_job_that_deletes_its_file_is_read_from_the_combined_log(two, clear):
     two.write_combined(b"after\n", rank=1)
     two.set("SUCCEEDED")
     live = find_job("train").logs()
-    assert [line.text for line in live if line.node == "worker1"] == ["setup 1", "rank 1 1", "rank 1 2", "after"]
+    of_the_worker = [line.text for line in live if line.node == "worker1"]
+    assert of_the_worker == ["setup 1", "rank 1 1", "rank 1 2", "after"]
     assert "rank 1 of train was deleted or emptied" in live.gaps[0].message
     log, gaps = from_the_record(two, node=1)
     assert log.endswith(b"rank 1 1\nrank 1 2\nafter\n")
@@ -154,14 +158,20 @@ def test_an_empty_copy_of_a_job_that_removed_all_its_logs_is_not_whole(sky):
     assert "the end is lost" in gaps[0]
 
 
-@pytest.mark.parametrize(("status", "start_at"), [("SUCCEEDED", 1.0), ("FAILED_SETUP", -1), ("CANCELLED", -1)])
+@pytest.mark.parametrize(
+    ("status", "start_at"), [("SUCCEEDED", 1.0), ("FAILED_SETUP", -1), ("CANCELLED", -1)]
+)
 def test_a_job_that_printed_nothing_has_no_gap(sky, status, start_at):
     sky.set(status, start_at=start_at)
     nemo_k8s("save", "train")
-    assert from_the_record(sky) == (b"", [])
+    log, gaps = from_the_record(sky)
+    assert log == b""
+    assert gaps == []
 
 
-@pytest.mark.parametrize("damage", [b"", b'{"format": 1, "no', b"[]", b'{"format": 1, "rank": "x"}', b"[" * 5000, None])
+@pytest.mark.parametrize(
+    "damage", [b"", b'{"format": 1, "no', b"[]", b'{"format": 1, "rank": "x"}', b"[" * 5000, None]
+)
 @pytest.mark.parametrize("part", ["worker1-1-worker1-*.json", "head-setup-*.json"])
 def test_a_part_whose_description_is_damaged_is_still_shown(two, home, part, damage):
     two.set("SUCCEEDED")
@@ -208,7 +218,8 @@ def test_a_copy_whose_summary_is_damaged_is_shown_and_not_called_whole(sky, home
 def test_a_lost_pods_lines_do_not_get_another_pods_name(api, lost, names):
     cluster = SkyCluster(api, nodes=12)
     cluster.submit()
-    pods_by_rank = sorted(range(12), key=cluster.nodes.__getitem__)  # head, worker1, worker10, worker11, worker2, …
+    # head, worker1, worker10, worker11, worker2, …
+    pods_by_rank = sorted(range(12), key=cluster.nodes.__getitem__)
     for rank, pod in enumerate(pods_by_rank):
         name = f"worker{rank}" if rank else "head"
         cluster.write(b"%d\n" % rank, pod, name=f"tasks/{rank}-{name}.log")
@@ -237,16 +248,20 @@ def test_a_tail_is_the_same_live_and_from_the_record(sky, setup, run):
     live = [raw(job.logs(tail=count)) for count in range(5)]
     sky.set("SUCCEEDED")
     nemo_k8s("save", "train")
-    same = [from_the_record(sky, tail=count)[0] == live[count] for count in range(5)]
-    assert same == [True] * 5
+    for count in range(5):
+        log, _ = from_the_record(sky, tail=count)
+        is_the_same = log == live[count]  # pytest would take minutes to show the difference.
+        assert is_the_same, f"a tail of {count}"
 
 
 def test_a_tail_that_reaches_past_what_is_stored_says_so(sky):
     sky.write(numbered(20, "x" * 100_000))
     sky.set("SUCCEEDED")
     find_job("train").status()
-    assert from_the_record(sky, tail=5)[1] == []
-    assert "only the last 1 MiB" in from_the_record(sky, tail=15)[1][0]
+    _, gaps = from_the_record(sky, tail=5)
+    assert gaps == []
+    _, gaps = from_the_record(sky, tail=15)
+    assert "only the last 1 MiB" in gaps[0]
 
 
 def test_the_containers_logs_of_a_skypilot_job_are_never_stored_as_whole(api, sky, home):

@@ -1,4 +1,4 @@
-"""The follower of a pod's files, with the program of the pod run in this process and cut off at any message."""
+"""The follower of a pod's files, with the in-pod program run here and cut off at any message."""
 
 import itertools
 import tempfile
@@ -14,7 +14,8 @@ from nemo_run_k8s_tracking.kinds.skypilot.logs.node_steps import Position
 from nemo_run_k8s_tracking.model import Chunk, Gap, Origin
 from nemo_run_k8s_tracking.streams.cutting import LineCutter
 
-DATA = st.lists(st.sampled_from([b"\n", b"same\n", b"\r5%", b"\xe2\x96", b"\x88"]), max_size=6).map(b"".join)
+PIECES = st.sampled_from([b"\n", b"same\n", b"\r5%", b"\xe2\x96", b"\x88"])
+DATA = st.lists(PIECES, max_size=6).map(b"".join)
 # What the job writes, and after how many messages the next connection is then cut.
 ROUNDS = st.lists(st.tuples(DATA, st.integers(0, 5)), max_size=6)
 
@@ -38,7 +39,9 @@ class Reader:
         sent = []
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(files, "BLOCK", 4)
-            patch.setattr(common, "send", lambda message, payload=b"": sent.append((message, payload)))
+            patch.setattr(
+                common, "send", lambda message, payload=b"": sent.append((message, payload))
+            )
             request = node_steps.request_from(self._position, self._tail, None)
             follower = files.Follower({"log_dir": self.folder.name, **request})
             follower.send_new_bytes()
@@ -64,7 +67,8 @@ def test_every_byte_comes_once_and_at_its_offset(rounds):
         reader.connect(cut)
     chunks = reader.finish()
     assert b"".join(chunk.data for chunk in chunks) == b"".join(data for data, _ in rounds)
-    assert [chunk.offset for chunk in chunks] == [0, *itertools.accumulate(len(each.data) for each in chunks)][:-1]
+    starts = [0, *itertools.accumulate(len(chunk.data) for chunk in chunks)]
+    assert [chunk.offset for chunk in chunks] == starts[:-1]
     assert not [item for item in reader.items if isinstance(item, Gap)]
 
 
@@ -76,7 +80,8 @@ def test_a_tail_does_not_move(rounds):
     for data, cut in rounds:
         reader.write(data)
         reader.connect(cut)
-    assert b"".join(chunk.data for chunk in reader.finish()) == b"last\n" + b"".join(data for data, _ in rounds)
+    written = b"".join(data for data, _ in rounds)
+    assert b"".join(chunk.data for chunk in reader.finish()) == b"last\n" + written
 
 
 @given(DATA, DATA, st.integers(0, 5))

@@ -14,5 +14,8 @@ from .support.processes import run
     ],
 )
 def test_a_warning_is_silenced_only_on_purpose(setup, expected):
-    program = f"import logging.config; from nemo_run_k8s_tracking.streams import notices; {setup}; notices.say('gap')"
+    program = (
+        "import logging.config; from nemo_run_k8s_tracking.streams import notices; "
+        f"{setup}; notices.say('gap')"
+    )
     assert run(sys.executable, "-c", program).err == expected

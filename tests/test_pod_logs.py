@@ -48,7 +48,9 @@ def test_the_request_is_the_clients_own_follow(pod, api):
     core.read_namespaced_pod_log(
         "web", "ml", container="app", follow=True, timestamps=True, _preload_content=False
     ).close()
-    ours, theirs = ({key: values[0].lower() for key, values in each.query.items()} for each in api.asked("/log"))
+    ours, theirs = (
+        {key: values[0].lower() for key, values in each.query.items()} for each in api.asked("/log")
+    )
     assert ours == theirs
 
 
@@ -88,7 +90,9 @@ def test_through_a_relay_that_breaks_at_any_byte(pod, api, fault):
     pod.exit()
     with Relay(api.port, fault, size=range(1500, 9000)) as relay:
         through = api.write_kubeconfig("relayed", server=f"https://127.0.0.1:{relay.port}")
-        assert raw(pod_logs("web", follow=True, kubeconfig=through)) == b"".join(data for _, data in pod.log.current)
+        assert raw(pod_logs("web", follow=True, kubeconfig=through)) == b"".join(
+            data for _, data in pod.log.current
+        )
     assert relay.faults >= 3
 
 
@@ -224,8 +228,13 @@ def test_a_rotation_during_a_plain_read_is_a_gap_though_the_new_file_is_empty(po
 def test_a_follower_waits_for_the_start_and_says_why(pod, api, capsys):
     pod.status["state"] = {"waiting": {"reason": "ContainerCreating"}}
     pod.json["status"]["phase"] = "Pending"
-    api.add("events", {"metadata": metadata("e"), "reason": "FailedMount", "message": 'secret "s" not found'})
-    api.refusals.append(Refusal(400, "/log", times=3, message="is waiting to start: ContainerCreating"))
+    api.add(
+        "events",
+        {"metadata": metadata("e"), "reason": "FailedMount", "message": 'secret "s" not found'},
+    )
+    api.refusals.append(
+        Refusal(400, "/log", times=3, message="is waiting to start: ContainerCreating")
+    )
     pod.log.write(numbered(3))
     with when(lambda: api.asked("/events"), pod.exit):
         assert raw(pod_logs("web", follow=True, tail=1)) == numbered(3)
@@ -279,7 +288,10 @@ def test_too_many_streams_names_the_flag(api):
 def test_until_grep_and_limit_bytes(pod):
     for second, text in enumerate([b"loss 1\n", b"other\n", b"loss 2\n", b"loss 3\n"]):
         pod.log.write(text, at=1_700_000_000 + second)
-    assert raw(pod_logs("web", follow=True, until="2023-11-14T22:13:22Z", grep=r"loss \d$")) == b"loss 1\nloss 2\n"
+    assert (
+        raw(pod_logs("web", follow=True, until="2023-11-14T22:13:22Z", grep=r"loss \d$"))
+        == b"loss 1\nloss 2\n"
+    )
     assert raw(pod_logs("web", follow=True, limit_bytes=9)) == b"loss 1\not"
 
 
@@ -343,7 +355,9 @@ def test_an_evicted_pod_whose_log_is_gone_ends_with_what_came_and_a_gap(pod, api
     assert len(stream.gaps) == 1
 
 
-@pytest.mark.parametrize(("status", "message"), [(404, 'nodes "n" not found'), (500, "x509: certificate has expired")])
+@pytest.mark.parametrize(
+    ("status", "message"), [(404, 'nodes "n" not found'), (500, "x509: certificate has expired")]
+)
 def test_a_node_that_cannot_be_asked_is_an_error_even_for_a_follower(pod, api, status, message):
     api.refusals.append(Refusal(status, "/log", message=message))
     with pytest.raises(CannotAskError, match=message):
@@ -356,7 +370,11 @@ def test_a_run_that_the_node_has_dropped_is_a_gap(pod, api):
     with pod_logs("web", follow=True) as stream:
         next(stream)
         # In CrashLoopBackOff the last run is served as both the current and the previous one.
-        pod.status |= {"restartCount": 2, "state": {"waiting": {}}, "lastState": {"terminated": {"exitCode": 1}}}
+        pod.status |= {
+            "restartCount": 2,
+            "state": {"waiting": {}},
+            "lastState": {"terminated": {"exitCode": 1}},
+        }
         pod.log.previous = pod.log.current = [(time.time_ns(), b"run 2\n")]
         assert next(stream).text == "run 2"
         assert "dropped the log of an earlier run" in stream.gaps[0].message
@@ -381,6 +399,10 @@ def test_a_workloads_follower_ends_at_its_limit(api):
     PlainPod(api, labels={"app": "x"}).log.write(b"12345\n")
     api.add(
         "deployments",
-        {"kind": "Deployment", "metadata": metadata("x"), "spec": {"selector": {"matchLabels": {"app": "x"}}}},
+        {
+            "kind": "Deployment",
+            "metadata": metadata("x"),
+            "spec": {"selector": {"matchLabels": {"app": "x"}}},
+        },
     )
     assert raw(pod_logs("deploy/x", follow=True, limit_bytes=3)) == b"123"

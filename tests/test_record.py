@@ -13,13 +13,18 @@ from nemo_run_k8s_tracking.archive import files
 
 from .support.fake_api import Refusal
 from .support.fake_objects import DATA, SkyCluster
-from .support.processes import Running, eventually, nemo_k8s, numbered, raw, run
+from .support.in_process import nemo_k8s
+from .support.processes import Running, eventually, numbered, raw, run
 
 APP = "exp___train___train___1"
 
 
 def stored(home, pattern):
     return list((home / "record").rglob(pattern))
+
+
+def stored_log_bytes(home):
+    return sum(file.stat().st_size for file in stored(home, "*.log"))
 
 
 def test_whoever_sees_the_end_keeps_it_and_the_log(sky, home):
@@ -30,7 +35,10 @@ def test_whoever_sees_the_end_keeps_it_and_the_log(sky, home):
     for target in (APP, "train"):
         job = find_job(target)
         status = job.status()
-        assert (status.state, status.exit_code, status.source, status.pods) == (State.FAILED, 3, "record", ())
+        assert status.state is State.FAILED
+        assert status.exit_code == 3
+        assert status.source == "record"
+        assert status.pods == ()
         assert raw(job.logs(follow=True)) == b"short\n"
     assert {path.stat().st_mode & 0o077 for path in [home / "record", *stored(home, "*")]} == {0}
     assert not any(b"secret-token" in path.read_bytes() for path in stored(home, "*.*"))
@@ -53,10 +61,8 @@ def test_with_no_end_seen_the_job_is_gone_and_that_is_not_stored_as_an_end(sky, 
     find_job(APP)
     sky.delete()
     status = find_job(APP).status()
-    assert (status.state, status.message) == (
-        State.UNKNOWN,
-        "The job is gone, outcome not seen. It was last seen RUNNING.",
-    )
+    assert status.state is State.UNKNOWN
+    assert status.message == "The job is gone, outcome not seen. It was last seen RUNNING."
     assert not stored(home, "end.json")
 
 
@@ -69,10 +75,14 @@ def test_an_inferred_end_is_the_last_thing_seen_and_gives_way(sky):
     job.status()
     sky.delete()
     status = find_job(APP).status()
-    assert (status.state, status.confirmed, status.source) == (State.FAILED, False, "record")
+    assert status.state is State.FAILED
+    assert status.confirmed is False
+    assert status.source == "record"
 
 
-def test_an_old_record_is_not_passed_off_as_the_answer_while_the_cluster_cannot_be_asked(api, sky, impatient):
+def test_an_old_record_is_not_passed_off_as_the_answer_while_the_cluster_cannot_be_asked(
+    api, sky, impatient
+):
     sky.set("SUCCEEDED")
     find_job("train")
     api.refusals.append(Refusal(503))
@@ -86,18 +96,20 @@ def test_a_new_launch_does_not_inherit_the_old_end(api, sky):
     find_job("train")
     sky.delete()
     SkyCluster(api).submit()
-    assert (find_job("train").status().state, find_job(APP).status().state) == (State.RUNNING, State.RUNNING)
+    assert find_job("train").status().state is State.RUNNING
+    assert find_job(APP).status().state is State.RUNNING
 
 
 def test_save_survives_kills_and_eight_at_once_and_resumes(api, home):
-    cluster, log = SkyCluster(api, nodes=2), numbered(300_000)
+    log = numbered(300_000)
+    cluster = SkyCluster(api, nodes=2)
     cluster.submit()
     chance = random.Random(0)
     for part in range(3):
         for node in (0, 1):
             cluster.write(log[part * 1_000_000 : (part + 1) * 1_000_000], node)
         with Running("nemo-k8s", "save", "-f", "train"):
-            eventually(lambda part=part: sum(file.stat().st_size for file in stored(home, "*.log")) > part * 2_000_000)
+            eventually(lambda part=part: stored_log_bytes(home) > part * 2_000_000)
             time.sleep(chance.random() / 50)
         assert all(log.startswith(file.read_bytes()) for file in stored(home, "*.log"))
         assert all(json.loads(file.read_bytes()) for file in stored(home, "*.json"))
@@ -106,7 +118,8 @@ def test_save_survives_kills_and_eight_at_once_and_resumes(api, home):
         with cluster.file(node).open("r+b") as file:
             file.write(b"what is stored already must not be fetched again")
     cluster.set("SUCCEEDED")
-    assert [each.finish().code for each in [Running("nemo-k8s", "save", "train") for _ in range(8)]] == [0] * 8
+    savers = [Running("nemo-k8s", "save", "train") for _ in range(8)]
+    assert [saver.finish().code for saver in savers] == [0] * 8
     cluster.delete()
     for node in (0, 1):
         assert nemo_k8s("logs", "train", "--node", node).raw == log
@@ -116,14 +129,17 @@ def test_a_write_that_fails_half_way_leaves_what_was_there(tmp_path):
     files.write(tmp_path / "a/file.json", {"n": 1})
     with pytest.raises(TypeError):
         files.write(tmp_path / "a/file.json", {"n": 2, "bad": object()})
-    assert (files.read(tmp_path / "a/file.json", dict)["n"], len(list((tmp_path / "a").iterdir()))) == (1, 1)
+    assert files.read(tmp_path / "a/file.json", dict)["n"] == 1
+    assert len(list((tmp_path / "a").iterdir())) == 1
 
 
 def test_save_fails_loudly_when_there_is_no_room_and_then_completes(sky):
     sky.write(numbered(100_000))
     sky.set("SUCCEEDED")
-    cramped = run("sh", "-c", 'ulimit -f 200; exec "$0" -m nemo_run_k8s_tracking.cli save train', sys.executable)
-    assert (cramped.code, "cannot write the record" in cramped.err) == (1, True)
+    with_small_files = 'ulimit -f 200; exec "$0" -m nemo_run_k8s_tracking.cli save train'
+    cramped = run("sh", "-c", with_small_files, sys.executable)
+    assert cramped.code == 1
+    assert "cannot write the record" in cramped.err
     assert nemo_k8s("save", "train").code == 0
     sky.delete()
     assert nemo_k8s("logs", "train").raw == numbered(100_000)
@@ -136,7 +152,8 @@ def test_a_bad_record_costs_a_warning_and_never_the_answer(sky, home, capsys, da
         (home / "record").touch()
     else:
         find_job(APP)
-        stored(home, "end.json")[0].write_text('{"format": 1, "sta' if damage == "half a file" else '{"format": 2}')
+        text = '{"format": 1, "sta' if damage == "half a file" else '{"format": 2}'
+        stored(home, "end.json")[0].write_text(text)
     assert find_job(APP).status().state is State.SUCCEEDED
     assert capsys.readouterr().err.count("cannot use the record") == 1
 
@@ -144,7 +161,8 @@ def test_a_bad_record_costs_a_warning_and_never_the_answer(sky, home, capsys, da
 def test_a_record_of_format_1_opens(home):
     shutil.copytree(DATA / "record-1", home / "record")
     job = find_job("exp___My_Two.Node___train___1")
-    assert (job.status().state, job.status().exit_code) == (State.FAILED, 3)
+    assert job.status().state is State.FAILED
+    assert job.status().exit_code == 3
     assert [(line.node, line.text) for line in job.logs()] == [
         ("head", "setup"),
         ("head", "rank 0"),
@@ -161,7 +179,8 @@ def test_seeing_the_end_completes_a_save_that_was_begun(sky):
     sky.delete()
     for target in ("train", "train-1a2b3c4d"):
         stream = find_job(target).logs()
-        assert (raw(stream), stream.gaps) == (numbered(200_000) + b"the end\n", [])
+        assert raw(stream) == numbered(200_000) + b"the end\n"
+        assert stream.gaps == []
 
 
 def test_a_copy_that_was_taken_early_does_not_hide_the_pods_files(sky):
@@ -179,10 +198,9 @@ def test_a_resumed_save_does_not_repeat_a_lost_workers_lines(api):
     cluster = SkyCluster(api, nodes=2)
     cluster.submit()
     cluster.write(numbered(2), node=1)
-    cluster.write(
-        b"".join(b"\x1b[36m(worker1, rank=1, pid=1)\x1b[0m " + line for line in numbered(3).splitlines(True)),
-        name="run.log",
-    )
+    prefix = b"\x1b[36m(worker1, rank=1, pid=1)\x1b[0m "
+    for line in numbered(3).splitlines(keepends=True):
+        cluster.write(prefix + line, name="run.log")
     nemo_k8s("save", "train")
     cluster.delete(1)
     nemo_k8s("save", "train")

@@ -1,4 +1,4 @@
-"""The two promises: programs written against a release keep working, and what it stored opens whole."""
+"""Two promises: programs written against a release keep working, and what it stored opens whole."""
 
 import json
 import shutil
@@ -27,20 +27,24 @@ def released_record(api, home):
     """The record, with its jobs' cluster at this test's port. Their pods are gone."""
     shutil.copytree(RELEASE / "record", home / "record")
     for pin in (home / "record").rglob("pin.json"):
-        pin.write_text(pin.read_text().replace(f"127.0.0.1:{ANSWERS['port']}", f"127.0.0.1:{api.port}"))
+        pin.write_text(
+            pin.read_text().replace(f"127.0.0.1:{ANSWERS['port']}", f"127.0.0.1:{api.port}")
+        )
     return home / "record"
 
 
 @pytest.mark.parametrize("name", RELEASED["classes"])
 def test_a_class_keeps_its_bases_and_members(today, name):
-    released, current = RELEASED["classes"][name], today["classes"][name]
+    released = RELEASED["classes"][name]
+    current = today["classes"][name]
     assert set(released["bases"]) <= set(current["bases"])
     assert set(released["members"]) <= set(current["members"])
 
 
 @pytest.mark.parametrize("name", RELEASED["calls"])
 def test_a_call_keeps_its_arguments_and_needs_no_new_one(today, name):
-    released, current = RELEASED["calls"][name], today["calls"][name]
+    released = RELEASED["calls"][name]
+    current = today["calls"][name]
     positional = [each for each in released if each["positional"]]
     assert current[: len(positional)] == positional
     assert [each for each in released if each not in current] == []
@@ -62,10 +66,21 @@ def test_the_chart_keeps_its_values(today):
 
 def test_status_and_ls_keep_their_json_keys(sky):
     released = ANSWERS["jobs"]["a whole log"]["status"]
-    for status in (nemo_k8s("status", "train", "-o", "json").json(), nemo_k8s("ls", "-o", "json").json()[0]):
+    for status in (
+        nemo_k8s("status", "train", "-o", "json").json(),
+        nemo_k8s("ls", "-o", "json").json()[0],
+    ):
         pod = status["pods"][0]
         assert status.keys() >= released.keys()
-        assert pod.keys() >= {"name", "phase", "containers", "node", "gpus", "terminating", "created_at"}
+        assert pod.keys() >= {
+            "name",
+            "phase",
+            "containers",
+            "node",
+            "gpus",
+            "terminating",
+            "created_at",
+        }
         assert pod["containers"][0].keys() >= {"name", "state", "reason", "exit_code", "restarts"}
 
 
@@ -104,7 +119,8 @@ def test_the_exit_code_of_an_error(api, sky, command, code):
 @pytest.mark.parametrize("case", ANSWERS["jobs"])
 def test_a_stored_job_opens_whole(released_record, case):
     released = ANSWERS["jobs"][case]
-    target = next(released_record.glob(released["target"]), released["target"])  # a job's folder, or its name
+    # A job's folder, or its name.
+    target = next(released_record.glob(released["target"]), released["target"])
     status = nemo_k8s("status", target, "-o", "json").json()
     log = nemo_k8s("logs", target)
     lasting = {key: value for key, value in released["status"].items() if key != "notes"}

@@ -18,7 +18,7 @@ from nemo_run_k8s_tracking.targets.app_ids import readings
 
 from .support.fake_api import FakeApi, Refusal
 from .support.fake_objects import SkyCluster
-from .support.processes import nemo_k8s
+from .support.in_process import nemo_k8s
 
 LONG = "a_long_experiment_title_1798188391601110076"
 
@@ -39,7 +39,11 @@ def test_the_search_is_paged_and_reads_whole_pods_of_one_cluster_only(api):
         SkyCluster(api, name, table=False)
     SkyCluster(api, "train").submit()
     assert find_job("train").status().state is State.RUNNING
-    whole = [each for each in api.requests if each.path.endswith("/pods") and "Partial" not in each.headers["Accept"]]
+    whole = [
+        each
+        for each in api.requests
+        if each.path.endswith("/pods") and "Partial" not in each.headers["Accept"]
+    ]
     assert {each.get("labelSelector") for each in whole} == {"skypilot-cluster-name=train-1a2b3c4d"}
 
 
@@ -61,7 +65,8 @@ def test_a_pod_with_no_annotation_is_known_by_the_naming_rule(label, name, expec
 
 def test_long_names_that_share_a_label_prefix_are_told_apart(api):
     for suffix, status in (("1", "SUCCEEDED"), ("2", "FAILED")):
-        SkyCluster(api, LONG + suffix, label=label_for(LONG + suffix, "1a2b3c4d")).submit(status=status)
+        name = LONG + suffix
+        SkyCluster(api, name, label=label_for(name, "1a2b3c4d")).submit(status=status)
     assert find_job(f"{LONG}2").status().state is State.FAILED
 
 
@@ -69,14 +74,17 @@ def test_names_that_normalise_alike_are_not_the_same(api):
     cluster = SkyCluster(api, "Run_A")
     cluster.submit()
     result = nemo_k8s("cancel", "run.a")
-    assert (result.code, "there is Run_A" in result.err, cluster.states()) == (102, True, ["RUNNING"])
+    assert result.code == 102
+    assert "there is Run_A" in result.err
+    assert cluster.states() == ["RUNNING"]
 
 
 def test_two_users_with_one_name_are_listed_and_the_label_settles_it(api, sky):
     SkyCluster(api, user_hash="99999999").submit(status="SUCCEEDED")
     with pytest.raises(AmbiguousTargetError) as caught:
         find_job("train")
-    assert [each.split()[0] for each in caught.value.candidates] == ["train-1a2b3c4d", "train-99999999"]
+    labels = [each.split()[0] for each in caught.value.candidates]
+    assert labels == ["train-1a2b3c4d", "train-99999999"]
     assert find_job("train-99999999").status().state is State.SUCCEEDED
 
 
@@ -104,7 +112,8 @@ def test_a_job_stays_itself_when_the_name_is_launched_again(api, sky):
     again = SkyCluster(api, created=time.time())
     again.submit()
     status = job.status()
-    assert (status.state, status.reason) == (State.UNKNOWN, "Gone")
+    assert status.state is State.UNKNOWN
+    assert status.reason == "Gone"
     with pytest.raises(NotFoundError, match="gone, outcome not seen"):
         job.cancel()
     assert again.states() == ["RUNNING"]
@@ -113,7 +122,8 @@ def test_a_job_stays_itself_when_the_name_is_launched_again(api, sky):
 def test_the_latest_job_is_read_but_a_cancel_asks_which(sky, capsys):
     sky.submit("next", "PENDING")
     job = find_job("train")
-    assert (job.status().job_id, "using job 2, the latest" in capsys.readouterr().err) == (2, True)
+    assert job.status().job_id == 2
+    assert "using job 2, the latest" in capsys.readouterr().err
     with pytest.raises(AmbiguousTargetError, match=r"(?s)--job 1.*--job 2"):
         job.cancel()
     find_job("train", 2).cancel(wait=True)
@@ -133,18 +143,22 @@ def test_a_pin_outlives_a_switch_of_context(api, sky, tmp_path, monkeypatch):
     with FakeApi(tmp_path / "b") as other:
         monkeypatch.setenv("KUBECONFIG", f"{other.write_kubeconfig('b')}:{api.write_kubeconfig()}")
         assert find_job(app_id).status().state is State.RUNNING
-        monkeypatch.setenv("KUBECONFIG", str(other.write_kubeconfig("fake")))  # The same name, for another cluster.
+        # The same name, for another cluster.
+        monkeypatch.setenv("KUBECONFIG", str(other.write_kubeconfig("fake")))
         with pytest.raises(NotFoundError, match=rf"it ran in .*:{api.port}"):
             find_job(app_id)
 
 
-def test_a_name_that_only_the_record_knows_is_read_but_not_cancelled(api, sky, tmp_path, monkeypatch):
+def test_a_name_that_only_the_record_knows_is_read_but_not_cancelled(
+    api, sky, tmp_path, monkeypatch
+):
     find_job("exp___train___train___1")
     with FakeApi(tmp_path / "b") as other:
         monkeypatch.setenv("KUBECONFIG", f"{other.write_kubeconfig('b')}:{api.write_kubeconfig()}")
         assert find_job("train").status().state is State.RUNNING
         refused = nemo_k8s("cancel", "train")
-        assert ("of context 'fake'" in refused.err, sky.states()) == (True, ["RUNNING"])
+        assert "of context 'fake'" in refused.err
+        assert sky.states() == ["RUNNING"]
         assert find_job(refused.err.split()[-1]).cancel().state is State.CANCELLED
 
 
@@ -160,24 +174,42 @@ def test_a_controller_is_never_taken_for_a_job(api):
     SkyCluster(api, "sky-jobs-controller-1a2b3c4d").submit(status="SUCCEEDED")
     with pytest.raises(UsageError, match="managed/ID"):
         find_job("sky-jobs-controller-1a2b3c4d")
-    assert [(job.state, job.reason, job.job_id) for job in list_jobs()] == [(State.RUNNING, "Controller", None)]
+    (listed,) = list_jobs()
+    assert listed.state is State.RUNNING
+    assert listed.reason == "Controller"
+    assert listed.job_id is None
 
 
 @pytest.mark.parametrize(
     ("handle", "expected"),
     [
-        ("skypilot://nemo_run/e_1___My_Two.Node___train___3", ("skypilot", "My_Two.Node", "train", 3)),
+        (
+            "skypilot://nemo_run/e_1___My_Two.Node___train___3",
+            ("skypilot", "My_Two.Node", "train", 3),
+        ),
         ("odd___title_1___c___train___1", ("skypilot", "c", "train", 1)),
-        ("skypilot_jobs://nemo_run/sky-jobs-controller-1___train___[1]", ("managed", "managed/1", "train", 1)),
-        ("kubeflow://nemo_run/e_1___train___train-ab12cd", ("trainjob", "train-ab12cd", "train", None)),
+        (
+            "skypilot_jobs://nemo_run/sky-jobs-controller-1___train___[1]",
+            ("managed", "managed/1", "train", 1),
+        ),
+        (
+            "kubeflow://nemo_run/e_1___train___train-ab12cd",
+            ("trainjob", "train-ab12cd", "train", None),
+        ),
     ],
 )
 def test_handles(handle, expected):
     pin = readings(handle)[0]
-    assert (pin.kind, pin.cluster, pin.task, pin.job_id) == expected
+    kind, cluster, task, job_id = expected
+    assert pin.kind == kind
+    assert pin.cluster == cluster
+    assert pin.task == task
+    assert pin.job_id == job_id
 
 
-@pytest.mark.parametrize("target", ["", "a,b=c", "$(reboot)", "../x", "managed/x", "slurm://nemo_run/1", "\udcff"])
+@pytest.mark.parametrize(
+    "target", ["", "a,b=c", "$(reboot)", "../x", "managed/x", "slurm://nemo_run/1", "\udcff"]
+)
 def test_what_is_no_target_never_reaches_the_cluster(api, target):
     with pytest.raises(UsageError):
         find_job(target)
@@ -188,7 +220,8 @@ def test_an_app_id_with_no_experiment_behind_it_is_read_but_never_cancelled(sky,
     for _ in ("before it is recorded", "and after"):
         with pytest.raises(UsageError, match="nemo-k8s cancel train --job 1"):
             find_job("exp_1700000000___train___train___1").cancel()
-    assert (sky.states(), "a later job with its names" in capsys.readouterr().err) == (["RUNNING"], True)
+    assert sky.states() == ["RUNNING"]
+    assert "a later job with its names" in capsys.readouterr().err
 
 
 def test_a_cancel_does_not_guess_when_the_table_only_becomes_readable_as_it_acts(api, sky):

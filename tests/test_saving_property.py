@@ -1,7 +1,7 @@
-"""Whatever happens to a node's file and to the saver, the copy is what was written, or it records a gap.
+"""Whatever happens to a node's file and to the saver, the copy is whole, or it records a gap.
 
-The saver, the programs in the pod and the archive are the real ones. The job writes as SkyPilot does: through one
-descriptor, opened for appending, and to the combined log.
+The saver, the programs in the pod and the archive are the real ones. The job writes as SkyPilot
+does: through one descriptor, opened for appending, and to the combined log.
 """
 
 import contextlib
@@ -44,7 +44,7 @@ class Saving(RuleBasedStateMachine):
         self.saver = None
         self.saver_holds_the_file = False
         self.pod_is_there = True
-        # Set once something has happened that looks just like a loss, whether or not a line was unread.
+        # Set once something has happened that looks just like a loss, even if no line was unread.
         self.may_seem_lost = False
         self.write(1)
 
@@ -57,12 +57,13 @@ class Saving(RuleBasedStateMachine):
             self.file.write(self.written[-1])
             self.cluster.write_combined(self.written[-1])
 
+    def has_saved(self, line):
+        return any(line in each.read_bytes() for each in self.folder.glob("record/**/*.log"))
+
     def let_the_saver_catch_up(self):
         if self.saver and self.saver_holds_the_file:
             self.write(1)
-            eventually(
-                lambda: any(self.written[-1] in each.read_bytes() for each in self.folder.glob("record/**/*.log"))
-            )
+            eventually(lambda: self.has_saved(self.written[-1]))
 
     @contextlib.contextmanager
     def between_two_reads(self):
@@ -161,9 +162,13 @@ class Saving(RuleBasedStateMachine):
             self.end_the_job()
             stream = find_job("train", 1).logs()
             copy = raw(stream).splitlines(keepends=True)
-        assert copy == [line for line in self.written if line in copy], "a line is repeated or out of order"
+        assert copy == [line for line in self.written if line in copy], (
+            "a line is repeated or out of order"
+        )
         assert copy == self.written or stream.gaps, "lines are missing with no gap"
-        assert self.may_seem_lost or not stream.gaps, "a gap, though every line is known to be there"
+        assert self.may_seem_lost or not stream.gaps, (
+            "a gap, though every line is known to be there"
+        )
 
 
 @pytest.mark.timeout(300)

@@ -33,37 +33,44 @@ def pod(name, metadata=None, condition=None, **status):
     found["metadata"] |= metadata or {}
     found["status"] |= status
     if condition:
-        others = [each for each in found["status"]["conditions"] if each["type"] != condition["type"]]
+        others = [
+            each for each in found["status"]["conditions"] if each["type"] != condition["type"]
+        ]
         found["status"]["conditions"] = [*others, {"status": "True", **condition}]
     return found
 
 
 def judge(job, *pods, **table):
-    return state.from_row(Cluster.of(pods or (pod("head"), pod("worker"))), Table((job,), **table), job)
+    cluster = Cluster.of(pods or (pod("head"), pod("worker")))
+    return state.from_row(cluster, Table((job,), **table), job)
 
 
 def test_the_captured_job_failed_with_the_code_that_caused_it_while_its_pods_run():
     status = judge(row())
-    assert (status.state, status.confirmed, status.exit_code) == (State.FAILED, True, 3)
+    assert status.state is State.FAILED
+    assert status.confirmed is True
+    assert status.exit_code == 3
     assert [each.phase for each in status.pods] == ["Running", "Running"]
     assert "sky down My_Two.Node" in status.notes[0]
 
 
 @pytest.mark.parametrize(
-    ("changes", "expected"),
+    ("changes", "expected", "reason", "finished"),
     [
-        ({"status": "INIT"}, (State.STARTING, "Submitting", False)),
-        ({"status": "SETTING_UP"}, (State.STARTING, "SettingUp", False)),
-        ({"status": "FAILED_SETUP"}, (State.FAILED, "SetupFailed", True)),
-        ({"status": "FAILED_DRIVER", "exit_codes": None}, (State.FAILED, "DriverFailed", True)),
-        ({"exit_codes": "137,137"}, (State.FAILED, "Killed", True)),
-        ({"status": "HIBERNATING", "end_at": None}, (State.UNKNOWN, "UnknownState", False)),
-        ({"status": "ARCHIVED"}, (State.UNKNOWN, "EndedUnknown", True)),
+        ({"status": "INIT"}, State.STARTING, "Submitting", False),
+        ({"status": "SETTING_UP"}, State.STARTING, "SettingUp", False),
+        ({"status": "FAILED_SETUP"}, State.FAILED, "SetupFailed", True),
+        ({"status": "FAILED_DRIVER", "exit_codes": None}, State.FAILED, "DriverFailed", True),
+        ({"exit_codes": "137,137"}, State.FAILED, "Killed", True),
+        ({"status": "HIBERNATING", "end_at": None}, State.UNKNOWN, "UnknownState", False),
+        ({"status": "ARCHIVED"}, State.UNKNOWN, "EndedUnknown", True),
     ],
 )
-def test_rows(changes, expected):
+def test_rows(changes, expected, reason, finished):
     status = judge(row(**changes))
-    assert (status.state, status.reason, status.finished) == expected
+    assert status.state is expected
+    assert status.reason == reason
+    assert status.finished is finished
 
 
 def test_137_alone_is_put_down_to_memory_only_on_evidence():
@@ -77,57 +84,95 @@ def test_137_alone_is_put_down_to_memory_only_on_evidence():
         (None, "WorkerLost"),
         (pod("worker", DELETED), "PodDeleted"),
         (pod("worker", {"creationTimestamp": "2027-01-01T00:00:00Z"}), "WorkerLost"),
-        (pod("worker", phase="Failed", reason="Evicted", message="low on memory", containerStatuses=None), "Evicted"),
         (
-            pod("worker", DELETED, {"type": "TerminationTarget", "reason": "WorkloadEvicted", "message": "Preempted"}),
+            pod(
+                "worker",
+                phase="Failed",
+                reason="Evicted",
+                message="low on memory",
+                containerStatuses=None,
+            ),
+            "Evicted",
+        ),
+        (
+            pod(
+                "worker",
+                DELETED,
+                {"type": "TerminationTarget", "reason": "WorkloadEvicted", "message": "Preempted"},
+            ),
             "Preempted",
         ),
-        (pod("worker", DELETED, {"type": "DisruptionTarget", "reason": "DeletionByTaintManager"}), "NodeLost"),
+        (
+            pod(
+                "worker", DELETED, {"type": "DisruptionTarget", "reason": "DeletionByTaintManager"}
+            ),
+            "NodeLost",
+        ),
     ],
 )
 def test_a_dead_worker_overrules_a_row_that_says_running(worker, reason):
     status = judge(running(), *filter(None, (pod("head"), worker)))
-    assert (status.state, status.confirmed, status.reason) == (State.FAILED, False, reason)
+    assert status.state is State.FAILED
+    assert status.confirmed is False
+    assert status.reason == reason
     assert "my-two-node-fcd1e5cf-worker1" in status.message
 
 
-def test_what_does_not_overrule_the_row():
-    assert judge(running(resources="1x[CPU:1]"), pod("head"), pod("worker", DELETED)).state is State.RUNNING
+def test_a_dead_worker_that_the_job_does_not_use_does_not_overrule_the_row():
+    on_one_node = running(resources="1x[CPU:1]")
+    assert judge(on_one_node, pod("head"), pod("worker", DELETED)).state is State.RUNNING
+
+
+def test_a_deleted_head_does_not_overrule_a_row_that_has_ended():
     assert judge(row(status="SUCCEEDED"), pod("head", DELETED)).state is State.SUCCEEDED
-    announced = pod("worker", condition={"type": "DisruptionTarget", "reason": "PreemptionByScheduler"})
+
+
+def test_a_disruption_that_is_only_announced_does_not_overrule_the_row():
+    announced = pod(
+        "worker", condition={"type": "DisruptionTarget", "reason": "PreemptionByScheduler"}
+    )
     assert judge(running(), pod("head"), announced).state is State.RUNNING
 
 
 def test_a_dead_driver():
     status = judge(running(), dead_drivers={1})
-    assert (status.state, status.confirmed, status.reason) == (State.FAILED, False, "DriverDied")
+    assert status.state is State.FAILED
+    assert status.confirmed is False
+    assert status.reason == "DriverDied"
 
 
 def test_gpus_are_idle_only_when_no_job_is_left():
     head = pod("head")
     head["spec"]["containers"][0]["resources"]["limits"] = {"nvidia.com/gpu": "8"}
-    ended, cluster = row(), Cluster.of([head, pod("worker")])
+    ended = row()
+    cluster = Cluster.of([head, pod("worker")])
     assert state.from_row(cluster, Table([ended]), ended).idle_gpus == 8
     assert state.from_row(cluster, Table([ended, running(job_id=2)]), ended).idle_gpus == 0
 
 
 @pytest.mark.parametrize(
-    ("head", "expected"),
+    ("head", "expected", "reason"),
     [
-        (pod("head"), (State.STARTING, "Provisioning")),
-        (pod("head", DELETED), (State.UNKNOWN, "Gone")),
-        (pod("head", condition={"type": "Ready", "status": "False"}), (State.UNKNOWN, "NodeNotReady")),
-        (captured("pods/too-little-gpu"), (State.PENDING, "Unschedulable")),
-        (captured("pods/kueue"), (State.PENDING, "HeldByKueue")),
-        (captured("pods/image"), (State.STARTING, "ErrImageNeverPull")),
-        (captured("pods/oom"), (State.FAILED, "OOMKilled")),
-        (captured("pods/evicted"), (State.FAILED, "Evicted")),
-        (captured("pods/preempted"), (State.FAILED, "Preempted")),
+        (pod("head"), State.STARTING, "Provisioning"),
+        (pod("head", DELETED), State.UNKNOWN, "Gone"),
+        (
+            pod("head", condition={"type": "Ready", "status": "False"}),
+            State.UNKNOWN,
+            "NodeNotReady",
+        ),
+        (captured("pods/too-little-gpu"), State.PENDING, "Unschedulable"),
+        (captured("pods/kueue"), State.PENDING, "HeldByKueue"),
+        (captured("pods/image"), State.STARTING, "ErrImageNeverPull"),
+        (captured("pods/oom"), State.FAILED, "OOMKilled"),
+        (captured("pods/evicted"), State.FAILED, "Evicted"),
+        (captured("pods/preempted"), State.FAILED, "Preempted"),
     ],
 )
-def test_from_the_pods_alone(head, expected):
+def test_from_the_pods_alone(head, expected, reason):
     status = state.from_pods(Cluster.of([head]), Table())
-    assert (status.state, status.reason, status.confirmed) == (*expected, False)
+    assert status.state is expected
+    assert status.reason == reason
+    assert status.confirmed is False
 
 
 def test_a_managed_job_reports_the_task_that_it_is_at():
@@ -136,6 +181,9 @@ def test_a_managed_job_reports_the_task_that_it_is_at():
         {"job_id": 4, "task_id": 1, "status": "RECOVERING", "recovery_count": 1},
     ]
     status = managed.status_of(tasks)
-    assert (status.state, status.reason, status.restarts, status.finished) == (State.STARTING, "Recovering", 2, False)
+    assert status.state is State.STARTING
+    assert status.reason == "Recovering"
+    assert status.restarts == 2
+    assert status.finished is False
     tasks[1] |= {"status": "FAILED_NO_RESOURCE", "failure_reason": "No H100 is free."}
     assert managed.status_of(tasks).message.endswith("No H100 is free.")

@@ -46,7 +46,11 @@ def test_a_wrong_duration_is_one_short_line(value):
 
 @pytest.mark.parametrize(
     "value",
-    ["2023-11-14T22:13:20Z", "2023-11-15 06:13:20+08:00", datetime(2023, 11, 14, 22, 13, 20, tzinfo=timezone.utc)],
+    [
+        "2023-11-14T22:13:20Z",
+        "2023-11-15 06:13:20+08:00",
+        datetime(2023, 11, 14, 22, 13, 20, tzinfo=timezone.utc),
+    ],
 )
 def test_times(value):
     assert times.parse_time(value, "--until") == 1_700_000_000 * 10**9

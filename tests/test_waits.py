@@ -43,9 +43,14 @@ def complete(resource):
 def waiting_for(targets):
     """Yield the futures of the waits, once each has subscribed."""
     jobs = [find_job(target) for target in targets]
+
+    def all_have_subscribed():
+        counts = {len(each.subscriptions) for each in list(watch._watches.values())}
+        return counts == {len(jobs)}
+
     with ThreadPoolExecutor(len(jobs)) as pool:
         futures = [pool.submit(job.wait, 100) for job in jobs]
-        eventually(lambda: {len(each.subscriptions) for each in list(watch._watches.values())} == {len(jobs)})
+        eventually(all_have_subscribed)
         yield futures
 
 
@@ -66,7 +71,8 @@ def test_a_change_wakes_only_the_wait_that_it_concerns(api, no_resync):
     ours = train_job(api, "ours")
     other = train_job(api, "other")
     with waiting_for(["trainjob/ours", "trainjob/other"]) as (first, _):
-        for turn in ("Suspended", "Created"):  # Once these are seen, the reads at a watch's start are over.
+        # Once these are seen, the reads at a watch's start are over.
+        for turn in ("Suspended", "Created"):
             other["status"] = {"conditions": [{"type": turn, "status": "True"}]}
             reads = len(api.asked("/other"))
             eventually(lambda reads=reads: len(api.asked("/other")) > reads)
@@ -102,7 +108,8 @@ def test_a_watch_that_breaks_misses_no_change(api, no_resync, fault):
         complete(resource)
         api.history.compact()
 
-    with when(lambda: len(watches(api)) == 2, api.hang_up if fault == "cut" else api.history.compact, end_unseen):
+    break_the_watch = api.hang_up if fault == "cut" else api.history.compact
+    with when(lambda: len(watches(api)) == 2, break_the_watch, end_unseen):
         assert find_job("trainjob/t").wait().state is State.SUCCEEDED
 
 
@@ -120,7 +127,9 @@ def test_waits_that_must_poll_take_turns(monkeypatch):
     assert WAITS * most_requests_in_a_reading / wait._fair_interval() < 1
 
 
-@given(st.lists(st.tuples(st.sampled_from(["changed", "same", "down", "forbidden"]), st.floats(0, 60))))
+@given(
+    st.lists(st.tuples(st.sampled_from(["changed", "same", "down", "forbidden"]), st.floats(0, 60)))
+)
 def test_the_pace_stays_within_its_bounds_and_counts_refusals_in_a_row(events):
     pace = wait.Pace()
     refusals = 0
@@ -128,7 +137,8 @@ def test_the_pace_stays_within_its_bounds_and_counts_refusals_in_a_row(events):
         if what in ("changed", "same"):
             pace = wait.after_reading(pace, what == "changed", took, longest=10)
         else:
-            pace = wait.after_miss(pace, Unreachable(what, Obstacle.TRANSIENT if what == "down" else Obstacle.LASTING))
+            obstacle = Obstacle.TRANSIENT if what == "down" else Obstacle.LASTING
+            pace = wait.after_miss(pace, Unreachable(what, obstacle))
         refusals = refusals + 1 if what == "forbidden" else 0
         assert 0.25 <= pace.pause <= 10
         assert pace.refusals == refusals

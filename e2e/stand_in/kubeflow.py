@@ -1,6 +1,7 @@
 """Kubeflow's resources with no operator: the test plays its part.
 
-Labels, container names, owners and conditions follow kubeflow/trainer: release 1.9 for PyTorchJob, 2 for TrainJob.
+Labels, container names, owners and conditions follow kubeflow/trainer: release 1.9 for PyTorchJob,
+2 for TrainJob.
 """
 
 from __future__ import annotations
@@ -22,9 +23,17 @@ def register() -> None:
     """Add the two CRDs, unless the cluster has them."""
     for kind, (group, version, title) in KINDS.items():
         name = f"{kind}s.{group}"
-        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        schema = {
+            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        }
         versions = [
-            {"name": version, "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
+            {
+                "name": version,
+                "served": True,
+                "storage": True,
+                "schema": schema,
+                "subresources": {"status": {}},
+            }
         ]
         spec = {
             "group": group,
@@ -38,21 +47,30 @@ def register() -> None:
             "metadata": {"name": name},
         }
         tool("kubectl", "create", "-f", "-", stdin=definition | {"spec": spec}, check=False)
-        eventually(lambda name=name: tool("kubectl", "wait", "--for=condition=Established", f"crd/{name}", check=False))
+        eventually(
+            lambda name=name: tool(
+                "kubectl", "wait", "--for=condition=Established", f"crd/{name}", check=False
+            )
+        )
 
 
 class StandInJob:
     def __init__(self, ns: Namespace, kind: str, name: str = "t") -> None:
         group, version, title = KINDS[kind]
-        self.ns, self.kind, self.name, self.target = ns, kind, name, f"{kind}/{name}"
+        self.ns = ns
+        self.kind = kind
+        self.name = name
+        self.target = f"{kind}/{name}"
         self._type = {"apiVersion": f"{group}/{version}", "kind": title}
-        ns.create(
-            self._type | {"metadata": {"name": name, "labels": {"kueue.x-k8s.io/queue-name": "gpus"}}, "spec": {}}
-        )
+        metadata = {"name": name, "labels": {"kueue.x-k8s.io/queue-name": "gpus"}}
+        ns.create(self._type | {"metadata": metadata, "spec": {}})
 
     def set_conditions(self, **conditions: bool) -> None:
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        listed = [{"type": name, "status": str(value), "lastTransitionTime": now} for name, value in conditions.items()]
+        listed = [
+            {"type": name, "status": str(value), "lastTransitionTime": now}
+            for name, value in conditions.items()
+        ]
         patch = json.dumps({"status": {"conditions": listed}})
         self.ns.kubectl("patch", self.target, "--subresource=status", "--type=merge", "-p", patch)
 
@@ -64,14 +82,24 @@ class StandInJob:
             "blockOwnerDeletion": True,
         }
         if self.kind == "pytorchjob":
-            name, container = f"{self.name}-worker-{index}", "pytorch"
-            labels = {"training.kubeflow.org/job-name": self.name, "training.kubeflow.org/replica-index": str(index)}
+            name = f"{self.name}-worker-{index}"
+            container = "pytorch"
+            labels = {
+                "training.kubeflow.org/job-name": self.name,
+                "training.kubeflow.org/replica-index": str(index),
+            }
         else:
-            name, container = f"{self.name}-node-0-{index}", "node"
+            name = f"{self.name}-node-0-{index}"
+            container = "node"
             labels = {
                 "jobset.sigs.k8s.io/jobset-name": self.name,
                 "batch.kubernetes.io/job-completion-index": str(index),
             }
         containers = [self.ns.container("true", "sidecar"), self.ns.container(script, container)]
-        self.ns.pod(name, "", {"labels": labels, "ownerReferences": [owner], **metadata}, containers=containers)
+        self.ns.pod(
+            name,
+            "",
+            {"labels": labels, "ownerReferences": [owner], **metadata},
+            containers=containers,
+        )
         return name

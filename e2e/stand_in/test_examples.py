@@ -17,4 +17,5 @@ def test_example(ns, example):
     ns.pod("web", "echo ready", {"labels": {"app": "web"}})
     ns.stand_in(script)
     result = run("python", ROOT / "examples" / example, *arguments)
-    assert (result.code, result.out) == (code, output), result.err
+    assert result.code == code, result.err
+    assert result.out == output, result.err

@@ -30,13 +30,23 @@ FAULTS = {
 
 @contextlib.contextmanager
 def followers(ns, kubeconfigs, script=STEADY):
-    """Yield a follower of each kind for each kubeconfig, once all have the first line and the writers are let go."""
+    """Yield a follower of each kind for each kubeconfig.
+
+    By then all have the first line, and the writers are let go.
+    """
     ns.pod("plain", script)
     head = ns.stand_in(script)
     with contextlib.ExitStack() as stack:
         started = {
             (name, kind[0]): stack.enter_context(
-                Running("nemo-k8s", *kind, "-f", "--kubeconfig", file, env={"NEMO_K8S_HOME": f"{file}.record"})
+                Running(
+                    "nemo-k8s",
+                    *kind,
+                    "-f",
+                    "--kubeconfig",
+                    file,
+                    env={"NEMO_K8S_HOME": f"{file}.record"},
+                )
             )
             for name, file in kubeconfigs.items()
             for kind in (("logs", "train"), ("pod-logs", "plain"))
@@ -60,7 +70,8 @@ def assert_whole(started, expected):
 def test_resets_closes_and_stalls(ns):
     with contextlib.ExitStack() as stack:
         relays = {name: stack.enter_context(Relay(ns.port, **how)) for name, how in FAULTS.items()}
-        with followers(ns, {name: ns.write_kubeconfig(port=relay.port) for name, relay in relays.items()}) as started:
+        kubeconfigs = {name: ns.write_kubeconfig(port=relay.port) for name, relay in relays.items()}
+        with followers(ns, kubeconfigs) as started:
             assert_whole(started, numbered(1500))
     assert min(relay.faults for relay in relays.values()) >= 2
 
@@ -71,7 +82,9 @@ def test_429_and_5xx_between_resets(ns):
         plain.expect("\n")
         with (
             Relay(int(plain.stdout.rpartition(b":")[2])) as relay,
-            followers(ns, {"refused": ns.write_kubeconfig(port=relay.port, scheme="http")}) as started,
+            followers(
+                ns, {"refused": ns.write_kubeconfig(port=relay.port, scheme="http")}
+            ) as started,
         ):
             relay.answers = iter([429, 500, 502, 503, 504, *[None] * 6] * 3)
             relay.begin("reset", seconds=2)
@@ -84,19 +97,20 @@ def test_a_token_that_stops_working(ns):
     token = ns.folder / "token"
 
     def replace_token():
-        """A token that is bound to a secret dies with it; none may expire in less than ten minutes."""
+        """A token bound to a secret dies with it; none may expire in less than ten minutes."""
         ns.kubectl("delete", "secret", "anchor", "--ignore-not-found")
         ns.kubectl("create", "secret", "generic", "anchor")
-        token.write_bytes(
-            ns.kubectl("create", "token", "reader", "--bound-object-kind=Secret", "--bound-object-name=anchor")
-        )
+        binding = ("--bound-object-kind=Secret", "--bound-object-name=anchor")
+        token.write_bytes(ns.kubectl("create", "token", "reader", *binding))
 
     replace_token()
     runs = ns.folder / "runs"
     login = f'echo >>{runs}; printf \'{{"status": {{"token": "%s"}}}}\' $(cat {token})'
     script = STEADY + "; " + GATE.format("end")
     with Relay(ns.port, "reset", seconds=2) as relay:
-        file = ns.write_kubeconfig(user={"exec": {"command": "sh", "args": ["-c", login]}}, port=relay.port)
+        file = ns.write_kubeconfig(
+            user={"exec": {"command": "sh", "args": ["-c", login]}}, port=relay.port
+        )
         with followers(ns, {"plugin": file}, script) as started:
             replace_token()
             eventually(lambda: len(runs.read_text()) >= 4)
@@ -115,7 +129,10 @@ def test_an_api_server_restart(ns):
 
 
 def test_a_container_that_restarts(ns):
-    script = 'echo x >>/dev/shm/runs; run=$(wc -l </dev/shm/runs); seq -f "run $run %.0f" 500; sleep 2; [ $run = 3 ]'
+    script = (
+        "echo x >>/dev/shm/runs; run=$(wc -l </dev/shm/runs); "
+        'seq -f "run $run %.0f" 500; sleep 2; [ $run = 3 ]'
+    )
     ns.pod("flaky", script, restartPolicy="OnFailure")
     result = nemo_k8s("pod-logs", "-f", "flaky")
     assert result.code == 0
@@ -125,7 +142,10 @@ def test_a_container_that_restarts(ns):
 
 
 def test_a_long_line_whose_newline_comes_late(ns):
-    ns.pod("long", r"echo short; sleep 2; head -c 3000000 /dev/zero | tr '\0' x; sleep 3; echo; printf end")
+    ns.pod(
+        "long",
+        r"echo short; sleep 2; head -c 3000000 /dev/zero | tr '\0' x; sleep 3; echo; printf end",
+    )
     result = nemo_k8s("pod-logs", "-f", "long")
     assert result.code == 0
     assert [len(line) for line in result.raw.split(b"\n")] == [5, 3_000_000, 3]
@@ -146,7 +166,9 @@ def test_a_tail_that_begins_within_a_long_line(ns):
 
 
 def test_an_init_container_that_fails(ns):
-    ns.pod("stuck", "echo never", initContainers=[ns.container("echo no such bucket; exit 3", "fetch")])
+    ns.pod(
+        "stuck", "echo never", initContainers=[ns.container("echo no such bucket; exit 3", "fetch")]
+    )
     result = nemo_k8s("pod-logs", "-f", "stuck")
     assert result.code == 1
     assert "Init container fetch of pod stuck exited with code 3" in result.err
@@ -157,14 +179,23 @@ def test_an_init_container_in_a_crash_loop(ns):
     init = ns.container("echo no such bucket; exit 3", "fetch")
     ns.pod("stuck", "echo never", initContainers=[init], restartPolicy="OnFailure")
     with Running("nemo-k8s", "pod-logs", "-f", "stuck") as follower:
-        follower.expect("Init container fetch of pod stuck exited with code 3, and is being restarted")
+        follower.expect(
+            "Init container fetch of pod stuck exited with code 3, and is being restarted"
+        )
     with job_log(follow=True) as stream:
         assert next(stream).text == "no such bucket"
 
 
 def test_a_jobs_log_has_the_run_that_crashed(ns):
-    first = r"seq -f 'line %.0f' 20000; head -c 100000 /dev/zero | tr '\0' x; echo; touch /dev/shm/ran; exit 1"
-    ns.pod("again", f"if [ -e /dev/shm/ran ]; then echo again; sleep 900; else {first}; fi", restartPolicy="OnFailure")
+    first = (
+        r"seq -f 'line %.0f' 20000; head -c 100000 /dev/zero | tr '\0' x; echo; "
+        "touch /dev/shm/ran; exit 1"
+    )
+    ns.pod(
+        "again",
+        f"if [ -e /dev/shm/ran ]; then echo again; sleep 900; else {first}; fi",
+        restartPolicy="OnFailure",
+    )
     eventually(lambda: ns.kubectl("logs", "again", check=False) == b"again\n")
     eventually(lambda: ns.get("pod", "again")["status"]["containerStatuses"][0]["restartCount"])
     ending = b"x" * 100_000 + b"\nagain\n"
@@ -175,7 +206,12 @@ def test_a_jobs_log_has_the_run_that_crashed(ns):
 
 def test_rotation_while_connected_loses_nothing_and_while_away_is_a_gap(ns):
     pad = "x" * 200
-    writer = f"import time\nfor n in range(1, 120001):\n print('{pad}', n, flush=True)\n n % 1000 or time.sleep(0.25)"
+    writer = (
+        "import time\n"
+        "for n in range(1, 120001):\n"
+        f" print('{pad}', n, flush=True)\n"
+        " n % 1000 or time.sleep(0.25)"
+    )
     ns.pod("busy", f'echo first; {GATE.format("go")}; python3 -c "{writer}"; sleep 12; echo last')
     with Relay(ns.port) as relay:
         away = pod_logs("busy", follow=True, kubeconfig=ns.write_kubeconfig(port=relay.port))
@@ -196,24 +232,30 @@ def test_rotation_while_connected_loses_nothing_and_while_away_is_a_gap(ns):
 
 def test_a_jobs_next_pod_and_a_later_container_are_picked_up(ns):
     spec = {"backoffLimit": 1, "template": {"spec": ns.pod_spec("echo $HOSTNAME; sleep 6; exit 1")}}
-    ns.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "retry"}, "spec": spec})
+    ns.create(
+        {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "retry"}, "spec": spec}
+    )
     ns.pod("host", "echo host; " + GATE.format("go"))
     with (
         Running("nemo-k8s", "pod-logs", "-f", "job/retry") as job,
         Running("nemo-k8s", "pod-logs", "-f", "host", "--all-containers") as pod,
     ):
         pod.expect("host\n")
-        ns.kubectl("debug", "host", "--image", ns.image, "--profile=general", "--", "echo", "visitor")
+        ns.kubectl(
+            "debug", "host", "--image", ns.image, "--profile=general", "--", "echo", "visitor"
+        )
         pod.expect("visitor\n")
         ns.shell("host", "touch /tmp/go")
         assert pod.finish().out == "host\nvisitor\n"
         attempts = job.finish().out.split()
-    assert sorted(attempts) == sorted(each["metadata"]["name"] for each in ns.get("pods", "-l", "job-name")["items"])
+    pods = ns.get("pods", "-l", "job-name")["items"]
+    assert sorted(attempts) == sorted(each["metadata"]["name"] for each in pods)
     assert len(attempts) == 2
 
 
 def test_a_burst_before_a_crash_every_time(ns):
-    ns.stand_in(jobs=[{"name": "burst", "run": "sleep 2; seq -f 'line %.0f' 300000; echo crash; exit 1"}] * 3)
+    burst = {"name": "burst", "run": "sleep 2; seq -f 'line %.0f' 300000; echo crash; exit 1"}
+    ns.stand_in(jobs=[burst] * 3)
     for follower in [Running("nemo-k8s", "logs", "-f", "train", "--job", job) for job in (1, 2, 3)]:
         result = follower.finish()
         is_whole = result.raw == numbered(300_000) + b"crash\n"
@@ -225,18 +267,18 @@ def test_a_burst_before_a_crash_every_time(ns):
 def test_nothing_is_left_in_the_pod(ns, how):
     head = ns.stand_in("echo up; sleep 600")
 
-    def probes():
+    def our_programs():
         return ns.shell(head, "grep -la 'sys[.]stdin' /proc/[0-9]*/cmdline || true").split()
 
     if how == "abandoned":
         stream = find_job("train").logs(follow=True)
         next(stream)
-        assert probes()
+        assert our_programs()
         del stream
     else:
         with Running("nemo-k8s", "logs", "-f", "train") as follower:
             follower.expect("up\n")
-            assert probes()
+            assert our_programs()
             follower.process.send_signal(signal.SIGINT if how == "Ctrl-C" else signal.SIGKILL)
             assert "Traceback" not in follower.finish().err
-    eventually(lambda: not probes(), 10)
+    eventually(lambda: not our_programs(), 10)

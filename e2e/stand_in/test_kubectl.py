@@ -26,12 +26,24 @@ def runs_again(ns, pod):
 def things(tmp_path_factory):
     with Namespace(tmp_path_factory.mktemp("kubectl")) as ns:
         ns.pod("odd", ODD_BYTES, {"labels": {"kind": "odd"}})
-        containers = [ns.container(f"echo {name} 1; echo {name} 2", name) for name in ("one", "two")]
-        many = {"containers": containers, "initContainers": [ns.container("echo preparing", "init")]}
+        containers = [
+            ns.container(f"echo {name} 1; echo {name} 2", name) for name in ("one", "two")
+        ]
+        many = {
+            "containers": containers,
+            "initContainers": [ns.container("echo preparing", "init")],
+        }
         ns.pod("many", "", **many)
-        ns.pod("marked", "", {"annotations": {"kubectl.kubernetes.io/default-container": "two"}}, **many)
         ns.pod(
-            "again", "date +%N; [ -e /dev/shm/ran ] && sleep 900; touch /dev/shm/ran; exit 1", restartPolicy="OnFailure"
+            "marked",
+            "",
+            {"annotations": {"kubectl.kubernetes.io/default-container": "two"}},
+            **many,
+        )
+        ns.pod(
+            "again",
+            "date +%N; [ -e /dev/shm/ran ] && sleep 900; touch /dev/shm/ran; exit 1",
+            restartPolicy="OnFailure",
         )
         template = {
             "metadata": {"labels": {"app": "web"}},
@@ -42,7 +54,11 @@ def things(tmp_path_factory):
                 "apiVersion": "apps/v1",
                 "kind": "Deployment",
                 "metadata": {"name": "web"},
-                "spec": {"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": template},
+                "spec": {
+                    "replicas": 2,
+                    "selector": {"matchLabels": {"app": "web"}},
+                    "template": template,
+                },
             },
             {
                 "apiVersion": "batch/v1",
@@ -114,7 +130,13 @@ def test_the_same_bytes(things, arguments):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["many --all-containers --prefix", "many --all-containers -f", "deploy/web --all-pods", "-l app=web"]
+    "arguments",
+    [
+        "many --all-containers --prefix",
+        "many --all-containers -f",
+        "deploy/web --all-pods",
+        "-l app=web",
+    ],
 )
 def test_the_same_lines_where_kubectls_order_is_random(things, arguments):
     ours, theirs = both(things, arguments)
@@ -131,7 +153,14 @@ def test_nothing_where_kubectl_prints_nothing(things, arguments):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["absent", "odd -p", "many -c absent", "many --all-containers -f --max-log-requests 2", "odd -l a=b"]
+    "arguments",
+    [
+        "absent",
+        "odd -p",
+        "many -c absent",
+        "many --all-containers -f --max-log-requests 2",
+        "odd -l a=b",
+    ],
 )
 def test_an_error_where_kubectl_has_one(things, arguments):
     for result in both(things, arguments):

@@ -24,7 +24,8 @@ def test_the_whole_cycle(ns, kind):
     resource = kubeflow.StandInJob(ns, kind)
     resource.set_conditions(Suspended=True)
     job = find_job(resource.target)
-    assert (job.status().state, job.status().reason) == (State.PENDING, "HeldByKueue")
+    assert job.status().state is State.PENDING
+    assert job.status().reason == "HeldByKueue"
 
     with Running("nemo-k8s", "logs", "-f", resource.target) as follower:
         resource.set_conditions(Suspended=False)
@@ -42,14 +43,21 @@ def test_the_whole_cycle(ns, kind):
             with pytest.raises(WaitTimeoutError, match=rf"remains: {resource.target};.*pod/{late}"):
                 job.cancel(wait=True, timeout=2)
         finally:
-            ns.kubectl("patch", "pod", late, "--type=merge", "-p", '{"metadata": {"finalizers": null}}')
+            ns.kubectl(
+                "patch", "pod", late, "--type=merge", "-p", '{"metadata": {"finalizers": null}}'
+            )
         assert job.cancel(wait=True).state is State.CANCELLED
         assert ns.get(f"{kind},pods")["items"] == []
         result = follower.finish()
 
     node = {name: name.removeprefix("t-") for name in (first, late)}
-    expected = [f"({node[first]}) sentinel A", f"({node[late]}) sentinel B", f"({node[first]}) sentinel C"]
-    assert (result.code, result.out.splitlines()) == (103, expected)
+    expected = [
+        f"({node[first]}) sentinel A",
+        f"({node[late]}) sentinel B",
+        f"({node[first]}) sentinel C",
+    ]
+    assert result.code == 103
+    assert result.out.splitlines() == expected
     assert nemo_k8s("status", resource.target, "-o", "json").json()["state"] == "CANCELLED"
     assert "sentinel B" in nemo_k8s("logs", resource.target).out
 
@@ -60,11 +68,11 @@ def test_an_experiment_of_nemo_runs_kubeflow_executor(ns):
         script.expect("Waiting for Experiment")
     (created,) = ns.get("trainjobs")["items"]
     status = nemo_k8s("status", "kube", "-o", "json").json()
-    assert (status["cluster"], status["state"], status["namespace"]) == (
-        created["metadata"]["name"],
-        "PENDING",
-        ns.name,
-    )
+    assert status["cluster"] == created["metadata"]["name"]
+    assert status["state"] == "PENDING"
+    assert status["namespace"] == ns.name
     patch = '{"status": {"conditions": [{"type": "Complete", "status": "True"}]}}'
-    ns.kubectl("patch", "trainjob", status["cluster"], "--subresource=status", "--type=merge", "-p", patch)
+    ns.kubectl(
+        "patch", "trainjob", status["cluster"], "--subresource=status", "--type=merge", "-p", patch
+    )
     assert run("nemo-k8s", "wait", "kube").code == 0

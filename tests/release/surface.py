@@ -1,4 +1,7 @@
-"""Describes the public surface as JSON. `python -m tests.release.surface` prints it, to pin a release."""
+"""Describes the public surface as JSON.
+
+`python -m tests.release.surface` prints it, to pin a release.
+"""
 
 from __future__ import annotations
 
@@ -36,13 +39,16 @@ def _members(cls: type) -> list[str]:
     if issubclass(cls, Exception):
         return []
     names = [name for name in vars(cls) if not name.startswith("_") or name in _PROTOCOLS]
-    fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    return sorted({*names, *fields})
+    if dataclasses.is_dataclass(cls):
+        names += [field.name for field in dataclasses.fields(cls)]
+    return sorted(set(names))
 
 
 def _class(cls: type) -> dict[str, Any]:
     bases = [
-        base.__name__ for base in cls.__mro__[1:] if base.__module__ == "builtins" or base.__name__ in dir(package)
+        base.__name__
+        for base in cls.__mro__[1:]
+        if base.__module__ == "builtins" or base.__name__ in dir(package)
     ]
     return {"bases": bases, "members": _members(cls)}
 
@@ -76,11 +82,14 @@ def _flags(command: Any) -> dict[str, Any]:
 def describe() -> dict[str, Any]:
     root = typer.main.get_command(app)
     exported = {name: getattr(package, name) for name in package.__all__}
+    commands = {name: _flags(command) for name, command in root.commands.items()}
     chart = ROOT / "charts/access"
     return {
-        "classes": {name: _class(value) for name, value in exported.items() if inspect.isclass(value)},
+        "classes": {
+            name: _class(value) for name, value in exported.items() if inspect.isclass(value)
+        },
         "calls": _calls(),
-        "commands": {"": _flags(root)} | {name: _flags(command) for name, command in root.commands.items()},
+        "commands": {"": _flags(root), **commands},
         "chart values": yaml.safe_load((chart / "values.yaml").read_text()),
         "chart schema": json.loads((chart / "values.schema.json").read_text())["properties"],
     }

@@ -1,4 +1,4 @@
-"""Changing the cluster while a call blocks, at a moment that does not depend on the machine's speed."""
+"""Changing the cluster while a call blocks, at a moment that the machine's speed does not set."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from .processes import eventually
 
 @contextlib.contextmanager
 def when(condition: Callable[[], object], *actions: Callable[[], object]) -> Iterator[None]:
-    """Take the actions in another thread once the condition holds. They are over when the block is."""
+    """Take the actions in another thread once the condition holds.
+
+    They are over when the block is.
+    """
 
     def act() -> None:
         eventually(condition)

@@ -13,12 +13,20 @@ from nemo_run_k8s_tracking.kube.logs.session import Session
 from nemo_run_k8s_tracking.model import Emit
 
 
-def job_log(over: threading.Event | None = None, selection: Selection | None = None, **options: Any) -> LogStream:
+def job_log(
+    over: threading.Event | None = None, selection: Selection | None = None, **options: Any
+) -> LogStream:
     """Return the log of the selection, or else of every pod in the current namespace."""
     api = connect(None, None)
     members = selection or Labelled(api, api.context.namespace, "")
 
     def produce(emit: Emit) -> None:
-        Session(api, members, LogOptions(every_run=True, **options), emit, over=over or threading.Event()).run()
+        Session(
+            api,
+            members,
+            LogOptions(every_run=True, **options),
+            emit,
+            over=over or threading.Event(),
+        ).run()
 
     return LogStream(produce)

@@ -1,7 +1,8 @@
 """A real NeMo Run experiment whose launches are answered by jobs that exist already.
 
-Only the call to SkyPilot's server is replaced: the tasks become the cluster's jobs, in order. As a script,
-`experiment.py TITLE CLUSTER TASK...` waits for several tasks, and detaches from a single one.
+Only the call to SkyPilot's server is replaced: the tasks become the cluster's jobs, in order. As a
+script, `experiment.py TITLE CLUSTER TASK...` waits for several tasks, and detaches from a single
+one.
 """
 
 from __future__ import annotations
@@ -26,7 +27,11 @@ def launch(
     failure: Exception | None = None,
     **options: Any,
 ) -> None:
-    """`settings` are the executor's, and `options` the experiment's. `region` and `failure` are SkyPilot's answer."""
+    """Run the experiment.
+
+    `settings` are the executor's, and `options` the experiment's. `region` and `failure` are
+    SkyPilot's answer.
+    """
     import nemo_run as run
     import sky
 
@@ -37,10 +42,16 @@ def launch(
         if wait:
             print(f"launched {task.name}", flush=True)
         resources = types.SimpleNamespace(region=region)
-        handle = types.SimpleNamespace(get_cluster_name=lambda: cluster, launched_resources=resources)
+        handle = types.SimpleNamespace(
+            get_cluster_name=lambda: cluster, launched_resources=resources
+        )
         return [job_id] if managed else job_id, handle
 
-    executor = run.SkypilotJobsExecutor() if managed else run.SkypilotExecutor(cluster_name=cluster, **settings or {})
+    executor = (
+        run.SkypilotJobsExecutor()
+        if managed
+        else run.SkypilotExecutor(cluster_name=cluster, **settings or {})
+    )
     replace(sky.jobs.client.sdk if managed else sky, "launch", submit)
     replace(sky, "stream_and_get", lambda result: result)
     replace(type(executor), "package", lambda *_, **__: None)  # It needs a git checkout.

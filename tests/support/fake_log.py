@@ -29,7 +29,10 @@ def parse_since(text: str | None) -> int:
 
 
 def render(records: Iterable[Record], since: int = 0) -> Iterator[bytes]:
-    """Only a record that starts a line gets a stamp. One before `since` is dropped even in mid-line."""
+    """Only a record that starts a line gets a stamp.
+
+    One before `since` is dropped even in mid-line.
+    """
     starts_line = True
     for nanos, data in records:
         if nanos >= since:
@@ -39,7 +42,10 @@ def render(records: Iterable[Record], since: int = 0) -> Iterator[bytes]:
 
 @dataclass
 class FakeLog:
-    """`faults` says for each coming response how it ends (reset, end or stall), after how many bytes."""
+    """One container's log.
+
+    `faults` says for each coming response how it ends (reset, end or stall), after how many bytes.
+    """
 
     current: list[Record] = field(default_factory=list)
     previous: list[Record] | None = None
@@ -80,7 +86,9 @@ class FakeLog:
         if fault != "reset":
             handler.wfile.write(b"0\r\n\r\n")
 
-    def _body(self, records: list[Record], request: Any, stopped: threading.Event) -> Iterable[bytes]:
+    def _body(
+        self, records: list[Record], request: Any, stopped: threading.Event
+    ) -> Iterable[bytes]:
         if self.kubelet_error:
             return [self.kubelet_error]
         since = parse_since(request.get("sinceTime"))
@@ -90,9 +98,13 @@ class FakeLog:
         follow = request.get("follow", "").lower() == "true"
         return render(self._records(records, start, follow, stopped), since)
 
-    def _records(self, records: list[Record], index: int, follow: bool, stopped: threading.Event) -> Iterator[Record]:
+    def _records(
+        self, records: list[Record], index: int, follow: bool, stopped: threading.Event
+    ) -> Iterator[Record]:
         while True:
-            more_to_come = follow and self.running and records is self.current and not stopped.is_set()
+            more_to_come = (
+                follow and self.running and records is self.current and not stopped.is_set()
+            )
             while index < len(records):
                 yield records[index]
                 index += 1

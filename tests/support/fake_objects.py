@@ -25,7 +25,9 @@ def captured(name: str) -> Json:
     return json.loads((DATA / f"{name}.json").read_text())
 
 
-def metadata(name: str, namespace: str = "ml", labels: Json | None = None, created: float | None = None) -> Json:
+def metadata(
+    name: str, namespace: str = "ml", labels: Json | None = None, created: float | None = None
+) -> Json:
     stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(created or time.time() - 60))
     return {
         "name": name,
@@ -37,12 +39,18 @@ def metadata(name: str, namespace: str = "ml", labels: Json | None = None, creat
 
 
 class PlainPod:
-    def __init__(self, api: FakeApi, name: str = "web", container: str = "app", **details: Any) -> None:
+    def __init__(
+        self, api: FakeApi, name: str = "web", container: str = "app", **details: Any
+    ) -> None:
         self.log = api.logs[name, container] = FakeLog()
         self.status = {"name": container, "restartCount": 0, "state": {"running": {}}}
         self.json = {
             "metadata": metadata(name, **details),
-            "spec": {"containers": [{"name": container}], "restartPolicy": "Never", "nodeName": "node"},
+            "spec": {
+                "containers": [{"name": container}],
+                "restartPolicy": "Never",
+                "nodeName": "node",
+            },
             "status": {"phase": "Running", "containerStatuses": [self.status]},
         }
         api.add("pods", self.json)
@@ -54,8 +62,10 @@ class PlainPod:
 
     def restart(self, *, report: bool = True) -> None:
         """Start a new run. Without `report`, the pod's status lags behind the kubelet."""
-        self.log.previous, self.log.current = self.log.current, []
-        self.status["restartCount"] += report
+        self.log.previous = self.log.current
+        self.log.current = []
+        if report:
+            self.status["restartCount"] += 1
 
 
 class SkyCluster:
@@ -73,7 +83,8 @@ class SkyCluster:
         created: float | None = None,
         table: bool = True,
     ) -> None:
-        self.api, self.name = api, name
+        self.api = api
+        self.name = name
         self.label = label or f"{name.lower().replace('_', '-').replace('.', '-')}-{user_hash}"
         self.nodes = ["head", *(f"worker{rank}" for rank in range(1, nodes))]
         self.pods = [self._add_pod(node, namespace, created) for node in self.nodes]
@@ -82,12 +93,16 @@ class SkyCluster:
         self._folders: dict[int, str] = {}
         if table:
             with contextlib.closing(sqlite3.connect(self.database)) as database:
-                database.executescript(f"PRAGMA journal_mode=WAL; {(DATA / 'jobs.sql').read_text()}")
+                schema = (DATA / "jobs.sql").read_text()
+                database.executescript(f"PRAGMA journal_mode=WAL; {schema}")
                 database.executescript("DELETE FROM jobs; DELETE FROM sqlite_sequence")
 
     def _add_pod(self, node: str, namespace: str, created: float | None) -> Json:
         pod = captured("head" if node == "head" else "worker")
-        labels = pod["metadata"]["labels"] | {"skypilot-cluster": self.label, "skypilot-cluster-name": self.label}
+        labels = pod["metadata"]["labels"] | {
+            "skypilot-cluster": self.label,
+            "skypilot-cluster-name": self.label,
+        }
         pod["metadata"] |= metadata(f"{self.label}-{node}", namespace, labels, created)
         pod["metadata"]["annotations"]["skypilot-cluster-name"] = self.name
         home = self.api.home_of(pod)
@@ -107,7 +122,10 @@ class SkyCluster:
         job_id = len(self._folders) + 1
         self._folders[job_id] = f"sky_logs/{job_id}-{name}"
         times = {"submitted_at": time.time(), "start_at": time.time()}
-        place = {"resources": f"{len(self.nodes)}x[CPU:0.3]", "log_dir": f"~/{self._folders[job_id]}"}
+        place = {
+            "resources": f"{len(self.nodes)}x[CPU:0.3]",
+            "log_dir": f"~/{self._folders[job_id]}",
+        }
         self.sql("INSERT INTO jobs (job_name, status, pid) VALUES (?, 'INIT', 0)", name)
         self.set(status, job_id, **(times | place | columns))
         self.file(job_id=job_id, name="run.log").touch()
@@ -117,25 +135,29 @@ class SkyCluster:
         """Add rows only."""
         self.sql(
             "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < ?) "
-            "INSERT INTO jobs (job_id, job_name, status, submitted_at, pid) SELECT id, 'sweep', ?, ?, 0 FROM n",
+            "INSERT INTO jobs (job_id, job_name, status, submitted_at, pid) "
+            "SELECT id, 'sweep', ?, ?, 0 FROM n",
             count,
             status,
             time.time(),
         )
 
     def set(self, status: str, job_id: int = 1, **columns: object) -> None:
-        columns = {"status": status, "end_at": time.time() - 10 if status in ENDS else None, **columns}
-        self.sql(
-            f"UPDATE jobs SET {', '.join(f'{name} = ?' for name in columns)} WHERE job_id = ?",
-            *columns.values(),
-            job_id,
-        )
+        columns = {
+            "status": status,
+            "end_at": time.time() - 10 if status in ENDS else None,
+            **columns,
+        }
+        assignments = ", ".join(f"{name} = ?" for name in columns)
+        self.sql(f"UPDATE jobs SET {assignments} WHERE job_id = ?", *columns.values(), job_id)
 
     def states(self) -> list[str]:
         return [status for (status,) in self.sql("SELECT status FROM jobs")]
 
     def file(self, node: int = 0, job_id: int = 1, name: str | None = None) -> Path:
-        name = name or ("tasks/run.log" if len(self.nodes) == 1 else f"tasks/{node}-{self.nodes[node]}.log")
+        name = name or (
+            "tasks/run.log" if len(self.nodes) == 1 else f"tasks/{node}-{self.nodes[node]}.log"
+        )
         file = self.api.home_of(self.pods[node]) / self._folders[job_id] / name
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
@@ -151,7 +173,8 @@ class SkyCluster:
             label = f"worker{rank}, rank={rank}," if rank else "head, rank=0,"
         address = f", ip=10.88.0.{rank + 1}" if rank else ""
         prefix = f"\x1b[36m({label} pid=646{address})\x1b[0m ".encode()
-        self.write(b"".join(prefix + line for line in io.BytesIO(data)), job_id=job_id, name="run.log")
+        prefixed = b"".join(prefix + line for line in io.BytesIO(data))
+        self.write(prefixed, job_id=job_id, name="run.log")
 
     def print(self, data: bytes, node: int = 0) -> None:
         """Write as a job does: to its node's own file, and to the combined log."""

@@ -9,13 +9,17 @@ import pytest
 
 from .processes import isolated_environment
 
-# A suite that a shell runs in the background inherits an ignored Ctrl-C, and would pass that on to what it tests.
+# A suite that a shell runs in the background inherits an ignored Ctrl-C, and would pass that on
+# to what it tests.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def isolate(patch: pytest.MonkeyPatch, folder: Path) -> None:
     for name, value in isolated_environment(folder).items():
-        patch.delenv(name) if value is None else patch.setenv(name, value)
+        if value is None:
+            patch.delenv(name)
+        else:
+            patch.setenv(name, value)
 
 
 @pytest.fixture(autouse=True)

@@ -14,10 +14,14 @@ from .fixtures import isolate
 
 @pytest.fixture(scope="session")
 def nemo_run(tmp_path_factory):
-    """It and SkyPilot note the home folder and stderr as they are imported, so that happens outside any one test."""
+    """NeMo Run, imported outside any one test.
+
+    It and SkyPilot note the home folder and stderr as they are imported.
+    """
     with pytest.MonkeyPatch.context() as patch:
         isolate(patch, tmp_path_factory.mktemp("home"))
-        patch.setattr(sys, "stderr", sys.__stderr__)  # or a logging handler would later close pytest's
+        # Or a logging handler would later close pytest's.
+        patch.setattr(sys, "stderr", sys.__stderr__)
         return importlib.import_module("nemo_run")
 
 
@@ -34,13 +38,23 @@ def nemo(nemo_run, home, monkeypatch):
 
 @pytest.fixture
 def launch(nemo, home, monkeypatch):
-    """Launch, and return the experiment as a later process would load it; `pinned=False` is before our install."""
+    """Launch, and return the experiment as a later process would load it.
+
+    `pinned=False` is a launch from before our install.
+    """
 
     def launch(*tasks, pinned=True, title="exp", cluster="train", **options):
         with monkeypatch.context() as patch:
             if not pinned:
                 patch.setattr(launches, "pin", lambda *_: None)
-            launcher.launch(title, cluster, tasks or ["train"], patch.setattr, skip_status_at_exit=True, **options)
+            launcher.launch(
+                title,
+                cluster,
+                tasks or ["train"],
+                patch.setattr,
+                skip_status_at_exit=True,
+                **options,
+            )
         for thread in our_threads():
             thread.join()
         apps._apps.clear()

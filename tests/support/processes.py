@@ -41,13 +41,16 @@ class Result:
 
 def environment_with(changes: Mapping[str, object]) -> dict[str, str]:
     """Return our environment with those changes, of which None unsets."""
-    return {key: str(value) for key, value in {**os.environ, **changes}.items() if value is not None}
+    merged = {**os.environ, **changes}
+    return {key: str(value) for key, value in merged.items() if value is not None}
 
 
 class Running:
     """A command in the background, whose output can be read as it comes."""
 
-    def __init__(self, *command: object, env: dict[str, str | None] | None = None, cwd: Path | None = None) -> None:
+    def __init__(
+        self, *command: object, env: dict[str, str | None] | None = None, cwd: Path | None = None
+    ) -> None:
         program = BIN / str(command[0]) if (BIN / str(command[0])).exists() else command[0]
         self.process = subprocess.Popen(
             [str(word) for word in (program, *command[1:])],
@@ -57,9 +60,12 @@ class Running:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
-        self.stdout, self.stderr = bytearray(), bytearray()
+        self.stdout = bytearray()
+        self.stderr = bytearray()
         pipes = (self.process.stdout, self.stdout), (self.process.stderr, self.stderr)
-        self._readers = [threading.Thread(target=_collect, args=pair, daemon=True) for pair in pipes]
+        self._readers = [
+            threading.Thread(target=_collect, args=pair, daemon=True) for pair in pipes
+        ]
         for reader in self._readers:
             reader.start()
 
@@ -74,10 +80,13 @@ class Running:
         """Wait until the text has appeared on stdout or stderr."""
         deadline = time.monotonic() + timeout
         while True:
-            over = time.monotonic() > deadline or not any(reader.is_alive() for reader in self._readers)
+            is_open = any(reader.is_alive() for reader in self._readers)
+            over = time.monotonic() > deadline or not is_open
             if text.encode() in self.stdout + self.stderr:
                 return
-            assert not over, f"no {text!r} in {bytes(self.stdout[-2000:])!r} or {bytes(self.stderr[-3000:])!r}"
+            assert not over, (
+                f"no {text!r} in {bytes(self.stdout[-2000:])!r} or {bytes(self.stderr[-3000:])!r}"
+            )
             time.sleep(0.02)
 
     def finish(self, timeout: float = 110) -> Result:
@@ -85,10 +94,14 @@ class Running:
             try:
                 self.process.wait(timeout)
             except subprocess.TimeoutExpired:
-                raise AssertionError(f"still running: {self.stdout[-2000:]!r} {self.stderr[-3000:]!r}") from None
+                raise AssertionError(
+                    f"still running: {self.stdout[-2000:]!r} {self.stderr[-3000:]!r}"
+                ) from None
         for reader in self._readers:
             reader.join(10)
-        return Result(self.process.returncode, bytes(self.stdout), self.stderr.decode(errors="replace"))
+        return Result(
+            self.process.returncode, bytes(self.stdout), self.stderr.decode(errors="replace")
+        )
 
 
 def _collect(pipe: Any, into: bytearray) -> None:
@@ -118,7 +131,9 @@ def eventually(check: Callable[[], T], timeout: float = 60) -> T:
 
 def isolated_environment(home: Path) -> dict[str, str | None]:
     """Return the changes that keep a test away from the user's own files and servers."""
-    inherited = [name for name in os.environ if name.startswith(("SKYPILOT_", "KUBERNETES_", "NEMO_K8S_"))]
+    inherited = [
+        name for name in os.environ if name.startswith(("SKYPILOT_", "KUBERNETES_", "NEMO_K8S_"))
+    ]
     proxies = [name for name in os.environ if name.lower().endswith("_proxy")]
     return {
         **dict.fromkeys(inherited + proxies),

@@ -1,4 +1,4 @@
-"""A kind of job from outside the package: each is a JSON file, in the folder that TOY_JOBS names."""
+"""A kind of job from outside the package: each is a JSON file in the folder that TOY_JOBS names."""
 
 from __future__ import annotations
 
@@ -40,7 +40,8 @@ class ToyFolder:
         file = _file(query.identity.cluster)
         if not file.exists():
             return Absent(f"there is no {file}")
-        return Found(_status(file), facts=Facts(replace(query.identity, uid=str(file)), verified=True))
+        facts = Facts(replace(query.identity, uid=str(file)), verified=True)
+        return Found(_status(file), facts=facts)
 
     def open_log(self, query: Query, request: LogRequest) -> Answer[Log]:
         file = _file(query.identity.cluster)

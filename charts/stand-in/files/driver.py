@@ -1,4 +1,4 @@
-"""Runs one job's setup and then its script on every node, keeping the job's row and the combined log."""
+"""Runs one job's setup, then its script, on every node; keeps its row and the combined log."""
 
 import json
 import queue
@@ -21,13 +21,20 @@ def serve_node(connection: socket.socket, step: str, codes: queue.SimpleQueue) -
     stream = connection.makefile("rb")
     rank = int(stream.readline())
     node = f"worker{rank}" if rank else "head"
-    file, label = (f"{rank}-{node}", f"{node}, rank={rank},") if NODES > 1 else ("run", f"{JOB['name']},")
     if step == "setup":
-        file = label = "setup"
+        file = "setup"
+        label = "setup"
+    elif NODES > 1:
+        file = f"{rank}-{node}"
+        label = f"{node}, rank={rank},"
+    else:
+        file = "run"
+        label = f"{JOB['name']},"
     environment = {"SKYPILOT_NODE_RANK": str(rank), "SKYPILOT_INTERNAL_JOB_ID": str(JOB_ID)}
     order = {"script": JOB[step], "log": f"{FOLDER}/tasks/{file}.log", "environment": environment}
     connection.sendall(json.dumps(order).encode() + b"\n")
-    prefix = f"\x1b[36m({label} pid=1{f', ip={connection.getpeername()[0]}' if rank else ''})\x1b[0m ".encode()
+    address = f", ip={connection.getpeername()[0]}" if rank else ""
+    prefix = f"\x1b[36m({label} pid=1{address})\x1b[0m ".encode()
     for line in stream:
         if line.startswith(b"\0"):
             codes.put(int(line[1:]))
@@ -44,8 +51,10 @@ def run_step(step: str, failure: str) -> None:
     for succeeded in range(NODES):
         if code := codes.get():
             all_codes = [137] * (NODES - succeeded - 1) + [code] + [0] * succeeded
-            job_lib.update(JOB_ID, status=failure, end_at=time.time(), exit_codes=",".join(map(str, all_codes)))
-            COMBINED.write(f"ERROR: \x1b[31mJob {JOB_ID} failed with return code list:\x1b[0m {all_codes}\n".encode())
+            exit_codes = ",".join(map(str, all_codes))
+            job_lib.update(JOB_ID, status=failure, end_at=time.time(), exit_codes=exit_codes)
+            verdict = f"\x1b[31mJob {JOB_ID} failed with return code list:\x1b[0m {all_codes}"
+            COMBINED.write(f"ERROR: {verdict}\n".encode())
             sys.exit(1)
 
 

@@ -1,4 +1,7 @@
-"""A pod's main process: it runs what the driver sends. On the head it also starts one driver after another."""
+"""A pod's main process: it runs what the driver sends.
+
+On the head it also starts one driver after another.
+"""
 
 import contextlib
 import json
@@ -24,7 +27,8 @@ def submit_jobs(nodes: int, user_hash: str) -> int:
     jobs = json.loads((HERE / "jobs.json").read_text())
     for job_id, job in enumerate(jobs, 1):
         job_lib.query(
-            "INSERT INTO jobs (job_name, username, submitted_at, status, run_timestamp, resources, pid, log_dir) "
+            "INSERT INTO jobs (job_name, username, submitted_at, status, run_timestamp, "
+            "resources, pid, log_dir) "
             "VALUES (?, ?, ?, 'PENDING', ?, ?, 0, ?)",
             job["name"],
             user_hash,
@@ -39,14 +43,20 @@ def submit_jobs(nodes: int, user_hash: str) -> int:
 def run_drivers(nodes: int, user_hash: str) -> None:
     for job_id in range(1, submit_jobs(nodes, user_hash) + 1):
         if job_lib.query("SELECT 1 FROM jobs WHERE job_id = ? AND end_at IS NULL", job_id):
-            command = f'echo "SKYPILOT_JOB_ID <{job_id}>" >/dev/null && python3 {HERE}/driver.py {job_id} {nodes}; :'
+            command = (
+                f'echo "SKYPILOT_JOB_ID <{job_id}>" >/dev/null && '
+                f"python3 {HERE}/driver.py {job_id} {nodes}; :"
+            )
             driver = subprocess.Popen(["bash", "-c", command], start_new_session=True)
             job_lib.update(job_id, pid=driver.pid)
             driver.wait()
 
 
 def run_step(driver: socket.socket, step: dict) -> None:
-    """Write the script's output to this node's file and to the driver. If the driver goes, so does the script."""
+    """Write the script's output to this node's file and to the driver.
+
+    If the driver goes, so does the script.
+    """
     log = Path(step["log"]).expanduser()
     log.parent.mkdir(parents=True, exist_ok=True)
     script = subprocess.Popen(
@@ -82,7 +92,10 @@ def main(rank: int, nodes: int, head: str, user_hash: str) -> None:
         threading.Thread(target=run_drivers, args=(nodes, user_hash), daemon=True).start()
     address = (head if rank else "127.0.0.1", PORT)
     while True:
-        with contextlib.suppress(OSError, ValueError), socket.create_connection(address, timeout=1) as driver:
+        with (
+            contextlib.suppress(OSError, ValueError),
+            socket.create_connection(address, timeout=1) as driver,
+        ):
             driver.settimeout(None)
             driver.sendall(b"%d\n" % rank)
             run_step(driver, json.loads(driver.makefile().readline()))
