@@ -71,4 +71,4 @@ def test_its_end_and_its_log_outlive_it(toy):
 def test_what_its_source_cannot_do_is_an_error(toy):
     result = nemo_k8s("cancel", "toy/kite")
     assert result.code == 1
-    assert "a toy cannot be cancelled" in result.err
+    assert "cannot cancel toy/kite: its kind cannot be cancelled" in result.err
