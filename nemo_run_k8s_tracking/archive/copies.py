@@ -28,6 +28,7 @@ STOPS_SHORT = Gap(
 _ONLY_A_TAIL = Gap(
     "the record holds only the last 1 MiB of this log; `nemo-k8s save` keeps all of one"
 )
+_STOOD_IN = Gap("some lines are not from their node's own file, and more may be missing")
 
 
 class Extent(str, enum.Enum):
@@ -48,18 +49,20 @@ class Summary:
     extent: Extent = Extent.PARTIAL
     gaps: tuple[Gap, ...] = ()
     sizes: Mapping[str, int] = field(default_factory=dict)
+    cut_nodes: tuple[str | None, ...] = ()  # Of a tail: the nodes whose logs were longer.
 
     @classmethod
     def parse(cls, document: Json) -> Summary:
         gaps = tuple(checked(Gap, gap) for gap in document.get("gaps", []))
         sizes = {name: int(size) for name, size in document.get("sizes", {}).items()}
-        return cls(Extent(document["extent"]), gaps, sizes)
+        return cls(Extent(document["extent"]), gaps, sizes, tuple(document.get("cut_nodes", ())))
 
     def to_json(self) -> Json:
         return {
             "extent": self.extent.value,
             "gaps": [vars(gap) for gap in self.gaps],
             "sizes": self.sizes,
+            "cut_nodes": self.cut_nodes,
         }
 
 
@@ -69,6 +72,7 @@ class Copy:
     extent: Extent
     gaps: tuple[Gap, ...]
     parts: tuple[Part, ...]  # node by node, each in the order written
+    cut_nodes: tuple[str | None, ...] = ()
 
     @classmethod
     def load(cls, folder: Path) -> Copy:
@@ -82,15 +86,14 @@ class Copy:
         # A loss is noted in the part that follows it, so that it outlasts a writer that is killed.
         losses = [part.origin.loss for part in parts if part.origin.after_loss]
         gaps = dict.fromkeys([*losses, *summary.gaps, *_shrunk(folder, parts, summary)])
-        return cls(folder, summary.extent, tuple(gaps), parts)
+        parts = tuple(part for part in parts if not _is_superseded(part, parts))
+        if not gaps and summary.extent is Extent.WHOLE and any(part.is_stand_in for part in parts):
+            gaps = {_STOOD_IN: None}
+        return cls(folder, summary.extent, tuple(gaps), parts, summary.cut_nodes)
 
     @property
     def is_complete(self) -> bool:
         return self.extent is Extent.WHOLE and not self.gaps
-
-    @property
-    def is_mirror(self) -> bool:
-        return self.folder.name == MIRROR
 
     @property
     def worth(self) -> tuple[int, bool, int]:
@@ -113,10 +116,15 @@ class Copy:
         rank: int | None = None,
     ) -> None:
         """Emit the log and its gaps. The tails count for each node."""
-        nodes = [parts for parts in self._by_node() if rank is None or _has_rank(parts, rank)]
+        nodes = self._by_node() if rank is None else _of_rank(self._by_node(), rank)
         starts = [_starts(parts, tail, tail_bytes) for parts in nodes]
-        if self.extent is Extent.TAIL and any(not any(each) for each in starts):
+        from_the_start = [
+            each[0].origin.node for each, at in zip(nodes, starts, strict=True) if not any(at)
+        ]
+        if self._lacks_the_start_of(from_the_start, wanted_a_tail=tail is not None):
             emit(_ONLY_A_TAIL)
+        if self.parts and not nodes:
+            emit(Gap(f"the record holds no lines that are known to be rank {rank}'s"))
         for parts, offsets in zip(nodes, starts, strict=True):
             for part, offset in zip(parts, offsets, strict=True):
                 origin = part.origin if rank is None else replace(part.origin, node=None)
@@ -126,6 +134,13 @@ class Copy:
             emit(gap)
         if self.extent is Extent.PARTIAL:
             emit(STOPS_SHORT)
+
+    def _lacks_the_start_of(self, nodes: Sequence[str | None], wanted_a_tail: bool) -> bool:
+        if self.extent is not Extent.TAIL:
+            return False
+        if not self.cut_nodes:  # An earlier release did not say which.
+            return not wanted_a_tail
+        return any(node in self.cut_nodes for node in nodes)
 
     def _by_node(self) -> list[list[Part]]:
         nodes = defaultdict(list)
@@ -195,9 +210,17 @@ def _shrunk(folder: Path, parts: Sequence[Part], summary: Summary) -> list[Gap]:
     return [Gap(f"{folder / name} has lost bytes since it was saved") for name in names]
 
 
-def _has_rank(parts: Sequence[Part], rank: int) -> bool:
-    is_the_only_node = parts[0].origin.node is None
-    return any(part.origin.rank == rank for part in parts) or (is_the_only_node and rank == 0)
+def _is_superseded(part: Part, parts: Sequence[Part]) -> bool:
+    return part.is_stand_in and any(map(part.is_superseded_by, parts))
+
+
+def _of_rank(nodes: list[list[Part]], rank: int) -> list[list[Part]]:
+    """If no ranks were given out, as when setup failed, the nodes' order stands in for them."""
+    origins = [part.origin for parts in nodes for part in parts]
+    if any(origin.rank is not None for origin in origins):
+        return [parts for parts in nodes if any(part.origin.rank == rank for part in parts)]
+    is_in_order = all(origin.file or not origin.node for origin in origins)
+    return nodes[rank : rank + 1] if is_in_order else []
 
 
 def _starts(parts: Sequence[Part], lines: int | None, room: int | None) -> list[int]:

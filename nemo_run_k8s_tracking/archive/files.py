@@ -75,7 +75,7 @@ def read(file: Path, parse: Callable[[Json], T]) -> T | None:
         return parse(document)
     except FileNotFoundError:
         return None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
         raise DamagedError(file) from None
 
 

@@ -47,10 +47,32 @@ class Part:
         )
         return cls(_origin_from_name(file), file, size, None)
 
-    def bookmark(self) -> Bookmark:
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether its lines were taken from elsewhere, for want of a node's own file."""
+        return bool(self.origin.file) and not self.origin.uid
+
+    def read(self, start: int, count: int) -> bytes:
         with self.file.open("rb") as stream:
-            start = stream.seek(max(0, self.size - Bookmark.CHECKED_BYTES))
-            return Bookmark(self.origin, self.size, stream.read(self.size - start))
+            stream.seek(start)
+            return stream.read(max(0, min(count, self.size - start)))
+
+    def bookmark(self) -> Bookmark:
+        start = max(0, self.size - Bookmark.CHECKED_BYTES)
+        return Bookmark(self.origin, self.size, self.read(start, Bookmark.CHECKED_BYTES))
+
+    def is_superseded_by(self, other: Part) -> bool:
+        """A stand-in's lines may have come since: from the node itself, or in a later stand-in."""
+        if not self.is_stand_in or other is self or other.origin.rank != self.origin.rank:
+            return False
+        if other.is_stand_in:
+            start = 0 if (other.order or 0) > (self.order or 0) else None
+        else:
+            start = self.origin.stands_in_at
+        if start is None or other.size - start < self.size:
+            return False
+        first_bytes = self.read(0, Bookmark.CHECKED_BYTES)
+        return other.read(start, len(first_bytes)) == first_bytes
 
     def blocks(self, start: int = 0) -> Iterator[bytes]:
         """Yield the bytes, cut at line ends."""
@@ -82,7 +104,10 @@ class Part:
 def name_for(origin: Origin) -> str:
     file = (origin.file or "").removesuffix(".log")
     words = "-".join(filter(None, (origin.node, file))) or "log"
-    return files.safe_name(words, [origin.uid, origin.container, origin.file, origin.rank])
+    distinction = [origin.uid, origin.container, origin.file, origin.rank]
+    if origin.stands_in_at:
+        distinction.append(origin.stands_in_at)
+    return files.safe_name(words, distinction)
 
 
 def _origin_from_name(file: Path) -> Origin:

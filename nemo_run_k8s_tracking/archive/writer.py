@@ -8,8 +8,8 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..model import Chunk, Gap, Origin
@@ -21,7 +21,6 @@ from .copies import MIRROR, Copy, Extent, Summary, from_an_earlier_save
 class _Stream:
     file: Path
     position: int = 0
-    goes_on: bool = False  # An earlier save has stored some of it.
 
 
 class Writer:
@@ -53,14 +52,10 @@ class Writer:
                 self._gaps.append(item)
                 return
             if item.origin not in self._streams:
-                self._streams[item.origin] = _Stream(
-                    self._describe(item.origin), goes_on=bool(item.offset)
-                )
+                self._streams[item.origin] = _Stream(self._describe(item.origin))
             stream = self._streams[item.origin]
             if item.offset is not None:
                 stream.position = item.offset
-            if stream.goes_on and item.data:
-                self._drop_stand_in(item.origin)
             with _opened(stream.file) as descriptor:
                 rest = memoryview(item.data)
                 while rest:
@@ -69,25 +64,29 @@ class Writer:
                     stream.position += count
             self.written += len(item.data)
 
-    def finish(self, extent: Extent) -> None:
+    def finish(self, extent: Extent, cut_nodes: Collection[str | None] = ()) -> None:
         """Say what the copy is worth, and remove the finished copies that it makes redundant."""
         for stream in self._streams.values():
             with _opened(stream.file) as descriptor:
                 os.fsync(descriptor)
-        folder = self._folder or self._new_folder()
-        gaps = self._gaps + self._not_read_again() if folder.name == MIRROR else self._gaps
+        # If nothing came, the gaps say why, and belong with what an earlier save has stored.
+        folder = self._folder or self._choose_folder(mirrored=bool(self._mirrored()))
         sizes = {file.name: file.stat().st_size for file in folder.glob("*.log")}
-        # Another writer may have found the mirror whole meanwhile.
-        if extent is not Extent.PARTIAL or folder.name != MIRROR:
-            files.write(folder / "copy.json", Summary(extent, tuple(gaps), sizes).to_json())
+        summary = Summary(extent, tuple(self._gaps), sizes, tuple(cut_nodes))
+        if not (self._mirror and folder == self._mirror.folder):
+            files.write(folder / "copy.json", summary.to_json())
+        elif extent is not Extent.PARTIAL:
+            gaps = [*self._lasting_gaps(), *self._gaps, *self._not_read_again()]
+            summary = replace(summary, gaps=tuple(dict.fromkeys(gaps)))
+            files.write(folder / "copy.json", summary.to_json())
+        elif gaps := self._lasting_gaps():
+            # Only for their sake, since another writer may have found the mirror whole meanwhile.
+            files.write(folder / "copy.json", replace(summary, gaps=tuple(gaps)).to_json())
         self._remove_worse_than(folder)
 
     def _describe(self, origin: Origin) -> Path:
         """Store whose the stream is, before any of its bytes, and return its file."""
-        if self._folder is None:
-            self._folder = (
-                self._mirror.folder if self._mirror and origin.file else self._new_folder()
-            )
+        self._folder = self._folder or self._choose_folder(mirrored=bool(origin.file))
         file = self._folder / f"{parts.name_for(origin)}.log"
         known = next((part for part in self._mirrored() if part.file == file), None)
         if not known or known.origin != origin:
@@ -98,17 +97,10 @@ class Writer:
     def _mirrored(self) -> tuple[parts.Part, ...]:
         return self._mirror.parts if self._mirror else ()
 
-    def _drop_stand_in(self, origin: Origin) -> None:
-        """A node that was given up is back, so the lines that stood in for it would repeat."""
-        if origin.after_loss or origin.rank is None:
-            return
-        for part in self._mirrored():
-            if (
-                part.origin.rank == origin.rank
-                and not part.origin.pod
-                and part.origin not in self._streams
-            ):
-                part.file.unlink(missing_ok=True)
+    def _lasting_gaps(self) -> list[Gap]:
+        """A gap in one pod's file stays. Any other is about one reading, and a later may mend it."""
+        earlier = self._mirror.gaps if self._mirror else ()
+        return list(dict.fromkeys(gap for gap in (*earlier, *self._gaps) if gap.pod))
 
     def _not_read_again(self) -> list[Gap]:
         """Return a gap for pods that only an earlier save has read, unless there is one."""
@@ -118,7 +110,9 @@ class Writer:
             return []
         return [from_an_earlier_save(unread[0])]
 
-    def _new_folder(self) -> Path:
+    def _choose_folder(self, mirrored: bool) -> Path:
+        if mirrored and self._mirror:
+            return self._mirror.folder
         return self._logs / uuid.uuid4().hex[:12]
 
     def _remove_worse_than(self, folder: Path) -> None:

@@ -125,35 +125,39 @@ class _Watch:
                 scope.sleep(max(0, began + pause - time.monotonic()))
 
     def _read_events(self) -> None:
-        # An interrupted watch starts afresh, since its version may be too old by now.
+        """Go on from the last event. After a failure to connect, that may be too long ago."""
         version = self._version
         self._version = None
         starts_afresh = version is None
-        if starts_afresh:
-            listing = self._api.call(
-                "GET", f"{self.collection}?limit=1", accept=_LIST_OF_METADATA, budget=retry.ONCE
-            )
-            version = listing["metadata"]["resourceVersion"]
-        query = {
-            "watch": "true",
-            "resourceVersion": version,
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": _WATCH_SECONDS,
-        }
-        response = self._api.open(
-            "GET", f"{self.collection}?{urlencode(query)}", {"Accept": _EVENTS_OF_METADATA}
+        version = version or self._current_version()
+        query = urlencode(
+            {
+                "watch": "true",
+                "resourceVersion": version,
+                "allowWatchBookmarks": "true",
+                "timeoutSeconds": _WATCH_SECONDS,
+            }
         )
+        headers = {"Accept": _EVENTS_OF_METADATA}
+        response = self._api.open("GET", f"{self.collection}?{query}", headers)
         with contextlib.closing(response):
+            self._version = version
             self.is_live = True
             if starts_afresh:
                 self._wake(None)
             for event in _events(response.chunks(_WATCH_SECONDS + _RESYNC_SECONDS)):
                 if event["type"] == "ERROR":
+                    self._version = None
                     return
-                version = event["object"]["metadata"].get("resourceVersion")
+                metadata = event["object"]["metadata"]
+                self._version = metadata.get("resourceVersion")
                 if event["type"] != "BOOKMARK":
-                    self._wake(event["object"]["metadata"])
-        self._version = version
+                    self._wake(metadata)
+
+    def _current_version(self) -> str:
+        first_page = f"{self.collection}?limit=1"
+        listing = self._api.call("GET", first_page, accept=_LIST_OF_METADATA, budget=retry.ONCE)
+        return str(listing["metadata"]["resourceVersion"])
 
     def _wake(self, metadata: Json | None) -> None:
         """Wake those whom the object concerns; with None, all."""

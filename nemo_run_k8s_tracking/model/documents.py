@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Json = Mapping[str, Any]
 
+_LATEST_TIME = 1e11  # Every float that we store is a time, and this one is in the year 5138.
 _type_hints: Callable[[type], Json] = functools.cache(typing.get_type_hints)
 
 
@@ -27,7 +28,9 @@ def checked(cls: type[T], data: Json) -> T:
     values = known_fields(cls, data)
     for name, value in values.items():
         expected = _type_hints(cls)[name]
-        is_whole_float = isinstance(value, int) and isinstance(0.0, expected)
-        if not isinstance(value, expected) and not is_whole_float:
+        if isinstance(value, int | float) and isinstance(0.0, expected):
+            if not abs(value) < _LATEST_TIME:
+                raise TypeError(f"{name} is not a time")
+        elif not isinstance(value, expected):
             raise TypeError(f"{name} is not {expected}")
     return cls(**values)

@@ -44,6 +44,7 @@ class Origin:
     file: str | None = None
     uid: str | None = None
     inode: int | None = None
+    stands_in_at: int | None = None  # For lines from elsewhere: where the rank's own file ended.
     after_loss: bool = False  # Its file was rotated or truncated before this stream began.
 
     @property

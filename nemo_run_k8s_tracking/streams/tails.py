@@ -12,7 +12,7 @@ class LastBytes:
 
     def __init__(self, share: int) -> None:
         self.gaps: list[Gap] = []
-        self.is_cut = False
+        self.cut_nodes: set[str | None] = set()
         self._share = share
         self._chunks: dict[str | None, deque[Chunk]] = defaultdict(deque)
         self._sizes: dict[str | None, int] = defaultdict(int)
@@ -30,7 +30,7 @@ class LastBytes:
         self._sizes[node] += len(item.data)
         while self._sizes[node] > self._share:
             self._sizes[node] -= _drop_front(self._chunks[node], self._sizes[node] - self._share)
-            self.is_cut = True
+            self.cut_nodes.add(node)
 
 
 class LastLines:

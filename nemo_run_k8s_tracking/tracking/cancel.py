@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from ..kinds.protocols import Canceller
-from ..model import GONE, Gap, JobStatus
+from ..model import GONE, JobStatus
 from ..model.answers import Absence, Found, Obstacle, error_from, is_absent, is_unreachable
 from ..model.errors import CannotAskError, NotFoundError, WaitTimeoutError
 from ..streams import notices, scope
@@ -50,9 +50,7 @@ def _stop(tracker: Tracker, status: JobStatus) -> JobStatus:
         raise CannotAskError(f"cannot cancel {tracker}: its kind cannot be cancelled from here")
     if inquiry.kind.cancel_removes_log:
         try:
-            tracker.keep_log_now(
-                status, Gap("the log was stored just before the job was cancelled")
-            )
+            tracker.keep_log_before_cancel(status)
         except CannotAskError as error:
             notices.say(f"cancelling without a copy of the log, which goes with the pods: {error}")
     answers = inquiry.ask(_cancellers(tracker), lambda source, query: source.cancel(query))

@@ -29,6 +29,7 @@ from .inquiry import Inquiry
 from .live_log import LiveLog, continuing, is_final
 
 _KEEP_SECONDS = 30.0
+_BEFORE_A_CANCEL = Gap("the log was stored just before the job was cancelled")
 _CAVEATS = {
     Quality.LOSSY: Gap(
         "this copy is of SkyPilot's combined log, which can lack the end of a burst"
@@ -75,11 +76,15 @@ class Keeper:
             return
         self._has_tried_the_log = True
         copy = self.best_copy()
-        if not copy or copy.extent is Extent.PARTIAL:
+        outlived_a_cancel = copy and _BEFORE_A_CANCEL in copy.gaps and status.reason != "Cancelled"
+        if not copy or copy.extent is Extent.PARTIAL or outlived_a_cancel:
             with contextlib.suppress(CannotAskError):
-                self.keep_log_now(status)
+                self._keep_log_now(status)
 
-    def keep_log_now(self, status: JobStatus, caveat: Gap | None = None) -> None:
+    def keep_log_before_cancel(self, status: JobStatus) -> None:
+        self._keep_log_now(status, _BEFORE_A_CANCEL)
+
+    def _keep_log_now(self, status: JobStatus, caveat: Gap | None = None) -> None:
         """Store the log's tail; or, if someone has begun to save all of it, the rest.
 
         Raises CannotAskError.
@@ -148,7 +153,7 @@ class Keeper:
             writer.write(chunk)
         for gap in tail.gaps + _caveats(quality, caveat or _still_writing(status, writer.origins)):
             writer.write(gap)
-        writer.finish(Extent.TAIL if tail.is_cut else Extent.WHOLE)
+        writer.finish(Extent.TAIL if tail.cut_nodes else Extent.WHOLE, tail.cut_nodes)
 
     def _copy_all(
         self,

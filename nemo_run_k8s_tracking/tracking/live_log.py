@@ -36,7 +36,12 @@ class StoredLog:
 
     def read(self, emit: Emit) -> None:
         request = self.request
-        self.copy.replay(emit, tail=request.tail, tail_bytes=request.tail_bytes, rank=request.node)
+        try:
+            self.copy.replay(
+                emit, tail=request.tail, tail_bytes=request.tail_bytes, rank=request.node
+            )
+        except OSError as error:  # as when a `save` has just replaced it with a better copy
+            raise CannotAskError(f"cannot read the record: {error}; try again") from None
 
 
 class LiveLog:
@@ -150,11 +155,9 @@ def continuing(mirror: Copy, request: LogRequest, emit: Emit) -> tuple[LogReques
         own = [each for each in mirror.parts if each.origin.uid and each.origin.rank == rank]
         return sum(block.count(b"\n") for part in own for block in part.blocks())
 
-    stored = {(part.origin.uid, part.origin.file) for part in mirror.parts}
-
     def only_growth(item: Chunk | Gap) -> None:
         """Whatever becomes of the files after all of them was stored is no loss."""
-        if isinstance(item, Chunk) and (item.origin.uid, item.origin.file) in stored:
+        if isinstance(item, Chunk) and item.origin.uid and not item.origin.after_loss:
             emit(item)
 
     request = replace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -33,16 +34,10 @@ def read(tracker: Tracker, request: LogRequest, emit: Emit, *, persistent: bool 
         StoredLog(copy, request).read(emit)
         return
     if copy and _holds_more_than_the_pods(copy, request):
-        _until_over(
-            tracker, request, lambda: _replay_and_go_on(tracker, copy, request, emit), persistent
-        )
+        read_log = functools.partial(_replay_and_go_on, tracker, copy, request, emit)
     else:
-        _until_over(
-            tracker,
-            request,
-            lambda: LiveLog(tracker.inquiry, request, copy=copy).read(emit),
-            persistent,
-        )
+        read_log = functools.partial(_read_best, tracker, copy, request, emit)
+    _until_over(tracker, request, read_log, persistent)
     tracker.keep_log_of_end()
 
 
@@ -123,14 +118,33 @@ def _has_ended(tracker: Tracker, persistent: bool) -> bool:
 def _holds_more_than_the_pods(copy: Copy, request: LogRequest) -> bool:
     """The pods' files may have been rotated or cleared since they were mirrored."""
     # Reading on would give those again.
-    has_stand_ins = any(not part.origin.uid for part in copy.parts)
-    if not copy.is_mirror or has_stand_ins:
-        return False
+    if not copy.parts or not all(part.origin.uid and part.origin.file for part in copy.parts):
+        return False  # Only the nodes' own files can be read on from where a copy ends.
     runs = [(part.origin.uid, part.origin.rank) for part in copy.parts]
     has_outlived_a_file = len(set(runs)) < len(runs)
     return copy.is_complete or (
         has_outlived_a_file and (request.tail is None or copy.extent is Extent.WHOLE)
     )
+
+
+def _read_best(tracker: Tracker, copy: Copy | None, request: LogRequest, emit: Emit) -> None:
+    """Unless a gap has been told anyway, say if pods that were saved earlier have been replaced."""
+    pods_read: set[str | None] = set()
+    gaps: list[Gap] = []
+
+    def watched(item: Chunk | Gap) -> None:
+        if isinstance(item, Gap):
+            gaps.append(item)
+        else:
+            pods_read.add(item.origin.uid)
+        emit(item)
+
+    quality = LiveLog(tracker.inquiry, request, copy=copy).read(watched)
+    wanted_all = request.tail is None and request.node is None
+    if copy and quality is Quality.EXACT and wanted_all and not gaps:
+        saved = {part.origin.uid for part in copy.parts if part.origin.uid and part.size}
+        if saved - pods_read:
+            emit(Gap(f"the lines of pods that have gone are left out; {copy.folder} has some"))
 
 
 def _replay_and_go_on(tracker: Tracker, mirror: Copy, request: LogRequest, emit: Emit) -> None:
@@ -143,7 +157,7 @@ def _replay_and_go_on(tracker: Tracker, mirror: Copy, request: LogRequest, emit:
             said.add(item)
 
     resumed, emit_rest = continuing(mirror, request, emit_once)
-    replace(mirror, extent=Extent.WHOLE).replay(emit_once, tail=request.tail, rank=request.node)
+    StoredLog(replace(mirror, extent=Extent.WHOLE), request).read(emit_once)
     try:
         LiveLog(tracker.inquiry, resumed, least=Quality.EXACT).read(emit_rest)
     except (CannotAskError, NotFoundError):

@@ -12,7 +12,7 @@ from ..archive.copies import Copy
 from ..archive.jobs import StoredJob
 from ..kinds.protocols import StateReader, Watcher
 from ..kinds.query import LogRequest, Query
-from ..model import Gap, JobStatus
+from ..model import JobStatus
 from ..model.answers import (
     Absence,
     Absent,
@@ -100,14 +100,16 @@ class Tracker:
             raise error_from(reading, f"no answer about {self}")
         return reading
 
-    def watch(self, min_interval: Callable[[], float]) -> Iterator[JobStatus]:
-        """Yield what the source that last answered sees from now on, while it can watch."""
+    def watch(self, min_interval: Callable[[], float]) -> Iterator[JobStatus | None]:
+        """Yield what the source that last answered sees from now on; None once the job is absent."""
         source = self.answered_by
         if not (isinstance(source, Watcher) and self._is_first_hand):
             return
         query = replace(self.inquiry.query, budget=self.inquiry.budget())
         for answer in source.watch(query, min_interval):
             self.inquiry.take(source, answer)
+            if isinstance(answer, Absent):
+                yield None
             # Which this watch would not heed.
             is_news_of_the_job = self.inquiry.identity != query.identity
             if (
@@ -150,9 +152,9 @@ class Tracker:
         if self._was_answered and self.last:
             self._keeper.keep_log_of_end(self.last)
 
-    def keep_log_now(self, status: JobStatus, caveat: Gap) -> None:
+    def keep_log_before_cancel(self, status: JobStatus) -> None:
         """Store the end of a log that is about to be lost. Raises CannotAskError."""
-        self._keeper.keep_log_now(status, caveat)
+        self._keeper.keep_log_before_cancel(status)
 
     def save(
         self, status: JobStatus, request: LogRequest, progress: Callable[[int], None]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..model import JobStatus
@@ -21,7 +22,9 @@ _REFUSALS_TOLERATED = 2
 # A reading takes up to three requests, so at this spacing all waits make under one a second.
 _SECONDS_FOR_EACH_WAIT = 4.0
 
-_waits: set[object] = set()
+# The threads that are in a watch, and those that are between two polls.
+_watching: set[int] = set()
+_polling: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -51,15 +54,6 @@ def for_end(
 
     It outlasts outages; with `persistent`, also refusals and a job that is not found.
     """
-    this_wait = object()
-    _waits.add(this_wait)
-    try:
-        return _poll(tracker, show, persistent)
-    finally:
-        _waits.discard(this_wait)
-
-
-def _poll(tracker: Tracker, show: Show, persistent: bool) -> JobStatus:
     pace = Pace()
     while True:
         before = tracker.last
@@ -83,20 +77,37 @@ def _poll(tracker: Tracker, show: Show, persistent: bool) -> JobStatus:
             if isinstance(reading, Refused) or (is_hopeless and not persistent):
                 raise error
             tracker.report_outage(error)
-        scope.sleep(max(pace.pause, _fair_interval()))
+        _await_turn(pace.pause)
 
 
 def _watch(tracker: Tracker, show: Show) -> bool:
     """Show readings until the watch ends. Returns whether it is time for a full reading."""
     began = time.monotonic()
     identity = tracker.inquiry.identity
-    with contextlib.suppress(TrackingError):
-        for status in tracker.watch(_fair_interval):
-            if status.finished:
+    with _among(_watching), contextlib.suppress(TrackingError):
+        for status in tracker.watch(lambda: fair_interval(len(_watching))):
+            if status is None or status.finished:
                 return True
             show(tracker.accept(status))
     return tracker.inquiry.identity != identity or time.monotonic() - began > _OUTAGE_POLL_SECONDS
 
 
-def _fair_interval() -> float:
-    return _SECONDS_FOR_EACH_WAIT * (len(_waits) - 1)
+def _await_turn(pause: float) -> None:
+    began = time.monotonic()
+    with _among(_polling):
+        scope.sleep(pause)
+        while time.monotonic() - began < fair_interval(len(_polling)):
+            scope.sleep(_FIRST_POLL_SECONDS)
+
+
+def fair_interval(waits: int) -> float:
+    return _SECONDS_FOR_EACH_WAIT * (waits - 1)
+
+
+@contextlib.contextmanager
+def _among(threads: set[int]) -> Iterator[None]:
+    threads.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        threads.discard(threading.get_ident())

@@ -10,10 +10,7 @@ from ..options import Context, Kubeconfig, Namespace
 def doctor(
     namespace: Namespace = None, context: Context = None, kubeconfig: Kubeconfig = None
 ) -> None:
-    """Check the set-up, and name each fix.
-
-    It covers the kubeconfig, permissions, versions and the NeMo Run hook.
-    """
+    """Check the kubeconfig, permissions, versions and the NeMo Run hook, and name each fix."""
     from .. import checks, screens
 
     is_healthy = True

@@ -57,6 +57,8 @@ class ClusterPods:
                 cluster = snapshot.pinned_cluster(query)
             if isinstance(cluster, Cluster):
                 yield from _watch_table(query, cluster, changes)
+            else:
+                yield cluster
 
     @answering
     def open_log(self, query: Query, request: LogRequest) -> Answer[Log]:
@@ -147,7 +149,10 @@ def _watch_table(
     for message, _ in remote.messages(query.api, cluster.members[0], "table.watch", request):
         if changes.is_due():
             latest = snapshot.pinned_cluster(query)
-            if not isinstance(latest, Cluster) or not latest.head:
+            if not isinstance(latest, Cluster):
+                yield latest
+                return
+            if not latest.head:
                 return
             cluster = latest
         table = replace(Table.parse(message), now=None)

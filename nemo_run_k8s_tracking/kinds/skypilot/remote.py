@@ -24,9 +24,16 @@ EXEC_PERMISSION = "get and create on pods/exec"
 _SHELL = """
 cd
 sky=${SKY_RUNTIME_DIR:-$HOME}/.sky
-python=$(cat "$sky/python_path" 2>/dev/null)
-[ -x "$python" ] && exec "$python" "$@"
-[ -e "$sky/jobs.db" ] || [ -e sky_logs ] && exec python3 "$@"
+seconds_left=$1
+shift
+while :; do
+  python=$(cat "$sky/python_path" 2>/dev/null)
+  [ -x "$python" ] && exec "$python" "$@"
+  [ -e "$sky/jobs.db" ] || [ -e sky_logs ] && exec python3 "$@"
+  [ $((seconds_left -= 1)) -ge 0 ] || break
+  echo '{"size": 0}'
+  sleep 1
+done
 read -r order
 exit 127
 """
@@ -45,6 +52,8 @@ _NOT_EXECUTABLE = (None, 126, 127)
 _SILENCE_SECONDS = 8
 _LONGEST_HEADER = 64 << 20
 _PING_SECONDS = 0.4
+# A watch waits so long for SkyPilot to bring its Python, with an empty message each second.
+_PROVISIONING_SECONDS = 300
 
 
 class NoPythonError(CannotAskError):
@@ -61,7 +70,8 @@ def messages(
     module, _, name = function.partition(".")
     # Only the cancel needs the pod's packages. Without them Python starts faster.
     flags = "-E" if module == "cancel" else "-ISB"
-    command = ["sh", "-c", _SHELL, "sh", flags, "-c", _LOADER]
+    seconds = _PROVISIONING_SECONDS if function == "table.watch" else 0
+    command = ["sh", "-c", _SHELL, "sh", str(seconds), flags, "-c", _LOADER]
     order = {"modules": [_source("common"), _source(module)], "function": name, "request": request}
     with _explaining_failures(api, pod, module):
         process = Process(

@@ -42,16 +42,15 @@ class Table:
     has_controller: bool | None = None
     has_earlier_tasks: bool | None = None
     has_later_tasks: bool | None = None
-    first_lines: tuple[combined.NodeLine, ...] = ()
+    first_lines: tuple[combined.NodeLine, ...] | None = None  # None with no combined log.
     problem: str | None = None
 
     @classmethod
     def parse(cls, message: Json) -> Table:
         if "error" in message:
             return cls(problem=f"the job table cannot be read ({message['error']})")
-        first_lines = [
-            combined.parse(bytes.fromhex(line)) for line in message.get("first_lines", [])
-        ]
+        if "rows" not in message:
+            return cls()
         return cls(
             rows=None if message["rows"] is None else tuple(map(Row.parse, message["rows"])),
             dead_drivers=frozenset(message["dead_drivers"]),
@@ -60,7 +59,7 @@ class Table:
             has_controller=message.get("has_controller"),
             has_earlier_tasks=message.get("has_earlier_tasks"),
             has_later_tasks=message.get("has_later_tasks"),
-            first_lines=tuple(line for line in first_lines if line),
+            first_lines=_parse_lines(message.get("first_lines")),
         )
 
     @functools.cached_property
@@ -70,6 +69,13 @@ class Table:
     @functools.cached_property
     def busy_job_ids(self) -> set[int]:
         return {row.job_id for row in self.unfinished} - self.dead_drivers
+
+
+def _parse_lines(in_hex: list[str] | None) -> tuple[combined.NodeLine, ...] | None:
+    if in_hex is None:
+        return None
+    parsed = (combined.parse(bytes.fromhex(line)) for line in in_hex)
+    return tuple(line for line in parsed if line)
 
 
 def may_have_controller(cluster: Cluster, table: Table) -> bool:

@@ -22,7 +22,9 @@ SEARCHED_BYTES = 4 << 20
 
 def read_rows(job_id: int | None, everything: bool) -> list[Json] | None:
     """Return the job asked for, the latest one and the unfinished ones; None if there is no table."""
-    path = os.path.join(os.path.expanduser(os.environ.get("SKY_RUNTIME_DIR", "~")), ".sky", "jobs.db")
+    path = os.path.join(
+        os.path.expanduser(os.environ.get("SKY_RUNTIME_DIR", "~")), ".sky", "jobs.db"
+    )
     if not os.path.exists(path):
         return None
     import sqlite3  # Only now: until SkyPilot has brought its own Python, the image's may lack it.
@@ -39,7 +41,9 @@ def read_rows(job_id: int | None, everything: bool) -> list[Json] | None:
             (everything, job_id, *ENDED),
         )
         columns = [column[0] for column in cursor.description]
-        return [{key: value for key, value in zip(columns, row) if key != "metadata"} for row in cursor]
+        return [
+            {key: value for key, value in zip(columns, row) if key != "metadata"} for row in cursor
+        ]
     finally:
         database.close()
 
@@ -68,14 +72,18 @@ def controller() -> Json:
     }
 
 
-def first_lines(row: Json) -> list[str]:
-    """Return the first few lines of each rank in the combined log, in hex."""
-    start = common.read(os.path.join(common.log_folder(row), "run.log"), SEARCHED_BYTES)
+def first_lines(row: Json) -> list[str] | None:
+    """Return each rank's first few lines in the combined log, and one of each setup, in hex."""
+    path = os.path.join(common.log_folder(row), "run.log")
+    if not os.path.exists(path):
+        return None
+    start = common.read(path, SEARCHED_BYTES)
     nodes = re.match(r"\d+", row.get("resources") or "")
     marks = [b", rank=%d, pid=" % rank for rank in range(int(nodes.group()) if nodes else 1)]
     if len(marks) == 1 and marks[0] not in start:
         marks = [b", pid="]  # A cluster of one node names no rank.
-    found = []
+    setups = set(re.findall(rb"(?m)^(?:\x1b\[\d+m)+\(setup pid=[^)]*\)\x1b\[0m ", start))
+    found = [prefix.hex() for prefix in sorted(setups)]
     for mark in marks:
         for match in itertools.islice(re.finditer(mark + rb"[^\n]{0,400}", start), 3):
             line_start = start.rfind(b"\n", 0, match.start()) + 1
@@ -88,7 +96,9 @@ def snapshot(request: Json) -> Json:
     everything = request.get("everything", False)
     try:
         rows = read_rows(job_id, everything)
-        started = [row for row in rows or [] if row["status"] not in ENDED and (row.get("pid") or 0) > 0]
+        started = [
+            row for row in rows or [] if row["status"] not in ENDED and (row.get("pid") or 0) > 0
+        ]
         dead = [row["job_id"] for row in started if not is_driver(row["pid"], row["job_id"])]
         if dead:  # It may have ended well since the rows were read.
             rows = read_rows(job_id, everything)
@@ -130,7 +140,11 @@ def survivors(request: Json) -> None:
     for folder in glob.glob(f"{PROC}/[0-9]*"):
         pid = os.path.basename(folder)
         environment = common.read(f"{folder}/environ").split(b"\0")
-        if of_its_run in environment or any(map(of_its_setup.fullmatch, environment)) or is_driver(pid, job_id):
+        if (
+            of_its_run in environment
+            or any(map(of_its_setup.fullmatch, environment))
+            or is_driver(pid, job_id)
+        ):
             # The name, not the command line, which may hold a secret.
             name = common.read(f"{folder}/comm").decode(errors="replace").strip()
             found.append(f"{name} (pid {pid})")

@@ -19,7 +19,7 @@ from ..snapshot import Snapshot
 from . import combined, node_steps, shortfalls
 from .node_log import Files, NodeLog
 from .node_steps import Position
-from .shortfalls import Reading
+from .shortfalls import Evidence, Reading
 from .stand_in import StandIn
 
 # After a failure or a cancel, the other nodes go on writing until SkyPilot has stopped them.
@@ -44,9 +44,15 @@ class JobLog:
     def read(self, emit: Emit) -> None:
         logs = self._read_nodes(emit)
         row = self._row_now()
-        self._fill_shortfalls(
-            [Reading(log.position, log.reached_the_end) for log in logs], row, emit
+        readings = [Reading(log.position, log.reached_the_end) for log in logs]
+        evidence = Evidence(
+            self._seen.table.first_lines,
+            lacks_pods=sum(map(is_running, self._cluster.members)) < self.nodes,
+            has_started=bool(row and row.started_at),
+            has_ended=self._is_following or bool(row and row.ended),
         )
+        self._fill_setups(readings, evidence, emit)
+        self._fill_runs(readings, evidence, emit)
         if (
             row
             and row.status.startswith("FAILED")
@@ -131,24 +137,36 @@ class JobLog:
             return None
         return next((rank for rank in map(node_steps.rank_of, names) if rank is not None), None)
 
-    def _fill_shortfalls(self, readings: list[Reading], row: Row | None, emit: Emit) -> None:
-        request = self._request
+    def _fill_setups(self, readings: list[Reading], evidence: Evidence, emit: Emit) -> None:
+        """Take from the combined log the setups whose files went before anyone had read them."""
+        addresses = {
+            pods.uid(pod): None if pod is self._cluster.head else pod["status"].get("podIP", "")
+            for pod in self._cluster.members
+        }
+        lacking: dict[str | None, Origin] = {}
         for reading in readings:
+            pod = reading.position.pod
             if any(node_steps.rank_of(name) is None for name in reading.position.unread):
-                pod = reading.position.pod
-                emit(
-                    Gap(
-                        f"the setup's log in pod {pod.pod} was deleted; its end may be missing",
-                        pod.pod,
-                    )
-                )
-        found = shortfalls.find(
-            range(self.nodes) if request.node is None else [request.node],
-            readings,
-            self._seen.table.first_lines,
-            lacks_pods=sum(map(is_running, self._cluster.members)) < self.nodes,
-            has_started=bool(row and row.started_at),
-        )
+                emit(Gap(f"the setup's log in pod {pod.pod} was deleted before its end was read"))
+            elif shortfalls.lacks_setup(reading, addresses[pod.uid or ""], evidence):
+                lacking[addresses[pod.uid or ""]] = pod
+
+        def take(raw: bytes) -> None:
+            line = combined.parse(raw)
+            if line and line.rank is None and line.address in lacking:
+                node = lacking[line.address].node
+                emit(Chunk(Origin(node=node, file="combined-setup"), line.data))
+
+        if lacking and self._request.tail is None:
+            self._read_combined(take, self._request.tail_bytes)
+        for pod in lacking.values():
+            where = "SkyPilot's combined log has its lines"
+            emit(Gap(f"the setup's log in pod {pod.pod} was deleted or emptied; {where}"))
+
+    def _fill_runs(self, readings: list[Reading], evidence: Evidence, emit: Emit) -> None:
+        request = self._request
+        ranks = range(self.nodes) if request.node is None else [request.node]
+        found = shortfalls.find(ranks, readings, evidence)
         if not found:
             return
         runs = [*request.resume, *(each.position.run for each in readings if each.position.run)]

@@ -50,7 +50,9 @@ class StandIn:
             self._to_skip[rank] -= 1
         elif rank in self._to_skip:
             self._has_more.add(rank)
-            chunk = Chunk(Origin(node=self._names[rank], rank=rank, file="combined"), line.data)
+            at = self._shortfalls[rank].whole_lines_end
+            origin = Origin(node=self._names[rank], rank=rank, file="combined", stands_in_at=at)
+            chunk = Chunk(origin, line.data)
             if self._last_lines:
                 self._last_lines.add(chunk)
             else:
@@ -60,24 +62,20 @@ class StandIn:
         for chunk in self._last_lines.chunks() if self._last_lines else ():
             self._emit(chunk)
         rest = _FROM_COMBINED if was_readable else "the end is lost"
-        if ranks := self._ranks(Cause.POD_GONE):
+        if ranks := _listed(self._ranks(Cause.POD_GONE)):
+            what = f"the pod of rank {ranks} of {cluster} went before its log was read in full"
+            self._emit(Gap(f"{what}; {rest}"))
+        if ranks := _listed(self._deleted(was_readable)):
+            what = f"the log file of rank {ranks} of {cluster} was deleted or emptied"
+            self._emit(Gap(f"{what}; {rest}"))
+        for rank in sorted(self._truncated):
+            position = self._shortfalls[rank].position
+            what = f"the log file of rank {rank} of {cluster} was truncated"
             self._emit(
                 Gap(
-                    f"the pod of rank {_listed(ranks)} of {cluster} went "
-                    f"before its log was read in full; {rest}"
+                    f"{what}; `sky logs --tail 0` has its start",
+                    position.pod.pod if position else None,
                 )
-            )
-        if ranks := self._deleted(was_readable):
-            self._emit(
-                Gap(
-                    f"the log file of rank {_listed(ranks)} of {cluster} "
-                    f"was deleted or emptied; {rest}"
-                )
-            )
-        if ranks := self._truncated:
-            where = "`sky logs --tail 0` has its start"
-            self._emit(
-                Gap(f"the log file of rank {_listed(ranks)} of {cluster} was truncated; {where}")
             )
 
     def _deleted(self, was_readable: bool) -> set[int]:
