@@ -98,7 +98,7 @@ class Writer:
         return self._mirror.parts if self._mirror else ()
 
     def _lasting_gaps(self) -> list[Gap]:
-        """A gap in one pod's file stays. Any other is about one reading, and a later may mend it."""
+        """A gap in one pod's file stays. Any other is of one reading, and the next may mend it."""
         earlier = self._mirror.gaps if self._mirror else ()
         return list(dict.fromkeys(gap for gap in (*earlier, *self._gaps) if gap.pod))
 

@@ -101,7 +101,7 @@ class Tracker:
         return reading
 
     def watch(self, min_interval: Callable[[], float]) -> Iterator[JobStatus | None]:
-        """Yield what the source that last answered sees from now on; None once the job is absent."""
+        """Yield what the source that last answered sees from now on; None if the job is absent."""
         source = self.answered_by
         if not (isinstance(source, Watcher) and self._is_first_hand):
             return
