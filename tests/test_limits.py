@@ -79,6 +79,10 @@ def test_the_status_of_an_ended_kubeflow_job_asks_only_for_a_tail(api):
         pytest.param('{"format": 1, "kind": ' + "[" * 2000 + "]" * 2000 + "}", id="nested"),
         pytest.param('{"format": 1, "job_id": ' + "9" * 10_000 + "}", id="a huge number"),
         pytest.param(
+            '{"format": 1, "kind": "k", "cluster": "c", "state": "FAILED", "submitted_at": 1e300}',
+            id="a time in no calendar",
+        ),
+        pytest.param(
             '{"format": 1, "kind": [], "cluster": 3, "state": "FAILED", "message": {}}',
             id="wrong types",
         ),

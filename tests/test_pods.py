@@ -5,7 +5,11 @@ import pytest
 from nemo_run_k8s_tracking import State
 from nemo_run_k8s_tracking.kube import pods
 
-INITIALIZING = {"name": "app", "restartCount": 0, "state": {"waiting": {"reason": "PodInitializing"}}}
+INITIALIZING = {
+    "name": "app",
+    "restartCount": 0,
+    "state": {"waiting": {"reason": "PodInitializing"}},
+}
 EXITED_WITH_3 = {"terminated": {"exitCode": 3, "reason": "Error"}}
 
 
@@ -91,7 +95,9 @@ def test_a_death_names_the_init_container():
 def test_a_sidecar_that_was_stopped_is_not_blamed():
     pod = pod_with_init("Failed", "Never", state=EXITED_WITH_3)
     pod["spec"]["initContainers"].insert(0, {"name": "proxy", "restartPolicy": "Always"})
-    pod["status"]["initContainerStatuses"].insert(0, {"name": "proxy", "state": {"terminated": {"exitCode": 143}}})
+    pod["status"]["initContainerStatuses"].insert(
+        0, {"name": "proxy", "state": {"terminated": {"exitCode": 143}}}
+    )
     assert pods.death(pod, "app").message == "Init container fetch of pod web exited with code 3."
 
 
@@ -107,15 +113,22 @@ def test_a_wait_names_an_init_container_all_through_its_crash_loop(status):
     pod = pod_with_init("Pending", "OnFailure", **status)
     wait = pods.wait(pod, "app")
     assert wait.reason == "CrashLoopBackOff"
-    assert wait.message == "Init container fetch of pod web exited with code 3, and is being restarted."
+    assert (
+        wait.message
+        == "Init container fetch of pod web exited with code 3, and is being restarted."
+    )
     assert pods.death(pod, "app") is None
 
 
 def test_a_wait_names_an_init_container_whose_image_is_missing():
     pod = pod_with_init("Pending", "Never", state={"waiting": {"reason": "ErrImagePull"}})
-    assert pods.wait(pod, "app").message.startswith("Init container fetch of pod web is waiting (ErrImagePull)")
+    assert pods.wait(pod, "app").message.startswith(
+        "Init container fetch of pod web is waiting (ErrImagePull)"
+    )
 
 
 def test_an_init_container_that_succeeded_in_the_end_has_not_failed():
-    pod = pod_with_init("Pending", "OnFailure", state={"terminated": {"exitCode": 0}}, lastState=EXITED_WITH_3)
+    pod = pod_with_init(
+        "Pending", "OnFailure", state={"terminated": {"exitCode": 0}}, lastState=EXITED_WITH_3
+    )
     assert pods.failed_init_container(pod, "app") is None

@@ -1,7 +1,6 @@
 """Waits hear of changes through a watch, which all the waits of a process share."""
 
 import contextlib
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -121,10 +120,38 @@ def test_an_account_that_may_not_watch_polls_without_a_word(api, no_resync, said
     assert said.lines == []
 
 
-def test_waits_that_must_poll_take_turns(monkeypatch):
-    monkeypatch.setattr(wait, "_waits", {threading.Lock() for _ in range(WAITS)})
+def test_a_watch_that_is_cut_goes_on_from_its_last_event(api, no_resync):
+    resource = train_job(api, "t")
+    with waiting_for(["trainjob/t"]):
+        eventually(lambda: len(watches(api)) == 2)
+        api.hang_up()
+        eventually(lambda: len(watches(api)) == 4)
+        complete(resource)
+    assert len([request for request in api.requests if request.get("limit") == "1"]) == 2
+
+
+def test_a_wait_that_begins_while_skypilot_provisions_needs_no_polling(api, no_resync, monkeypatch):
+    monkeypatch.setattr(wait, "_polling", set(range(WAITS)))
+    cluster = SkyCluster(api)
+    cluster.submit(status="SUCCEEDED")
+    home = api.home_of(cluster.head)
+    (home / "sky_logs").rename(home / "logs to come")
+    (home / ".sky").rename(home / "to come")
+    with when(lambda: len(api.processes) == 3, lambda: (home / "to come").rename(home / ".sky")):
+        assert find_job("train").wait().state is State.SUCCEEDED
+
+
+def test_a_wait_that_must_poll_takes_its_turn_and_no_longer(api, sky, monkeypatch):
+    others = set(range(WAITS))
+    monkeypatch.setattr(wait, "_polling", others)
+    api.refusals.append(Refusal(403, "/exec"))
+    with when(lambda: len(others) > WAITS, sky.delete, others.clear):
+        assert find_job("train").wait().reason == "Gone"
+
+
+def test_fifty_waits_that_poll_make_less_than_a_request_a_second():
     most_requests_in_a_reading = 3
-    assert WAITS * most_requests_in_a_reading / wait._fair_interval() < 1
+    assert WAITS * most_requests_in_a_reading / wait.fair_interval(WAITS) < 1
 
 
 @given(

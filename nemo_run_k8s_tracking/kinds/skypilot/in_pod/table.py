@@ -21,7 +21,7 @@ SEARCHED_BYTES = 4 << 20
 
 
 def read_rows(job_id: int | None, everything: bool) -> list[Json] | None:
-    """Return the job asked for, the latest one and the unfinished ones; None if there is no table."""
+    """Return the job asked for, the latest and the unfinished ones; None with no table."""
     path = os.path.join(
         os.path.expanduser(os.environ.get("SKY_RUNTIME_DIR", "~")), ".sky", "jobs.db"
     )
@@ -132,7 +132,7 @@ def watch(request: Json) -> None:
 
 
 def survivors(request: Json) -> None:
-    """Name the job's processes. They inherit its environment, also those that have left its session."""
+    """Name the job's processes. They inherit its environment, even if they leave its session."""
     job_id = request["job_id"]
     of_its_run = f"SKYPILOT_INTERNAL_JOB_ID={job_id}".encode()
     of_its_setup = re.compile(rb"SKYPILOT_TASK_ID=.*_%d" % job_id)

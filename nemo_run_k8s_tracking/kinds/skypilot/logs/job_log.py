@@ -47,6 +47,7 @@ class JobLog:
         readings = [Reading(log.position, log.reached_the_end) for log in logs]
         evidence = Evidence(
             self._seen.table.first_lines,
+            saved=self._request.resume,
             lacks_pods=sum(map(is_running, self._cluster.members)) < self.nodes,
             has_started=bool(row and row.started_at),
             has_ended=self._is_following or bool(row and row.ended),

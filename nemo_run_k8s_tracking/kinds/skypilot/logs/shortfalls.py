@@ -12,6 +12,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ....model import Bookmark
 from . import combined, node_steps
 from .node_steps import Position
 
@@ -68,6 +69,7 @@ class Evidence:
     """What was known of the job, apart from its nodes' files."""
 
     first_lines: Sequence[combined.NodeLine] | None  # of the combined log, if there was one
+    saved: Sequence[Bookmark]  # by earlier readings
     lacks_pods: bool
     has_started: bool
     has_ended: bool
@@ -75,6 +77,10 @@ class Evidence:
     def start_of(self, rank: int) -> bytes:
         lines = [line.data for line in self.first_lines or () if line.rank == rank]
         return first_line(b"\n".join(lines))
+
+    def saved_position(self, rank: int) -> Position | None:
+        origins = [each.origin for each in self.saved if each.origin.rank == rank]
+        return Position.resuming(origins[-1], self.saved) if origins else None
 
     def may_be_about_to_begin(self, rank: int) -> bool:
         """If so, a line of it in the combined log may just be newer than our look at its file."""
@@ -96,7 +102,7 @@ def find(ranks: Sequence[int], readings: Sequence[Reading], evidence: Evidence) 
             if cause or starts_otherwise:
                 found.append(Shortfall(rank, cause, reading.position, starts_otherwise))
         elif a_pod_is_unread:
-            found.append(Shortfall(rank, Cause.POD_GONE))
+            found.append(Shortfall(rank, Cause.POD_GONE, evidence.saved_position(rank)))
         elif evidence.has_started and not evidence.may_be_about_to_begin(rank):
             found.append(Shortfall(rank, Cause.NO_FILE))
     return found
