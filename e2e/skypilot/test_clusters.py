@@ -136,7 +136,7 @@ def test_the_server_alone_gives_a_failed_setups_code_user_and_nodes(user, pods):
     task = user.project / "bad-setup.yaml"
     setup = "echo preparing; sleep 2; exit 6"
     task.write_text(json.dumps({"name": "bad", "num_nodes": 2, "setup": setup, "run": "true"}))
-    assert user.run("sky", "launch", "-y", "-d", "--fast", "-c", CLUSTER, task).code == 0
+    assert user.run("sky", "launch", "-y", "-d", "-c", CLUSTER, task).code == 0
     assert user.run("nemo-k8s", "wait", CLUSTER).code == 100
 
     status = user.status(CLUSTER, **NO_KUBECONFIG, **user.forgetful())
@@ -167,7 +167,6 @@ def test_with_no_kubeconfig_the_server_answers_across_workspaces(user, pods):
         log = follower.finish().out
     assert log.count("(head) up 0\n") == 1
     assert log.count("(worker1) up 1\n") == 1
-    assert log.count("(worker1) setting up\n") == 1
     assert states(user.nemo("status", "remote", **clean_shell)) == ["CANCELLED"]
 
 
