@@ -110,14 +110,10 @@ class Tracker:
             self.inquiry.take(source, answer)
             if isinstance(answer, Absent):
                 yield None
-            # Which this watch would not heed.
-            is_news_of_the_job = self.inquiry.identity != query.identity
-            if (
-                not isinstance(answer, Found)
-                or answer.quality is not Quality.EXACT
-                or is_news_of_the_job
-            ):
+            if not isinstance(answer, Found) or answer.quality is not Quality.EXACT:
                 return
+            if self.inquiry.identity != query.identity:
+                return  # More is known of the job now than this watch was told.
             yield answer.reading
 
     def accept(self, status: JobStatus) -> JobStatus:

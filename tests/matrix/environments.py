@@ -9,8 +9,7 @@ from pathlib import Path
 
 from ..support.processes import BIN, ROOT
 
-# Tests point HOME elsewhere, and the package managers need the real one for their settings and
-# caches.
+# Tests point HOME elsewhere, and the package managers need the real one for their caches.
 _ENVIRONMENT = dict(os.environ)
 
 

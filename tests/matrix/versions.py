@@ -11,8 +11,7 @@ from ..support.processes import ROOT
 from . import environments
 
 # Each has a Python, what to install beside the wheel, and pytest's arguments. SkyPilot pins
-# `kubernetes<36`, so
-# later clients are tested without it, on the tests that use the client.
+# `kubernetes<36`, so later clients are tested without it, on the tests that use the client.
 USES_THE_CLIENT = [
     f"tests/test_{name}.py"
     for name in ("connection", "kubeconfig", "logins", "oidc", "pod_logs", "retry", "shims")

@@ -63,8 +63,7 @@ def serve(handler: Any, command: list[str], home: Path, processes: list[Any]) ->
                     if process.poll() is None:
                         process.stdin.write(payload[1:])
                 elif data := source.read(1 << 15):
-                    # Several frames in one TLS record, cut anywhere, as a real server may send
-                    # them.
+                    # Several frames in one TLS record, cut anywhere, as a real server may do.
                     third = len(data) // 3
                     parts = data[:third], data[third : 2 * third], data[2 * third :]
                     client.sendall(b"".join(_frame(channels[source], part) for part in parts))
