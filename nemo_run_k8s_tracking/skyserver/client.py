@@ -8,7 +8,7 @@ import json
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from typing import Any, ClassVar
 
 from ..model import Json
@@ -46,9 +46,7 @@ class NoSuchClusterError(CannotAskError):
 class Server:
     """One endpoint. Jobs share it, since each worker takes seconds to import SkyPilot."""
 
-    _shared: ClassVar[weakref.WeakValueDictionary[str | None, Server]] = (
-        weakref.WeakValueDictionary()
-    )
+    _shared: ClassVar[MutableMapping[object, Server]] = weakref.WeakValueDictionary()
     _sharing = threading.Lock()
 
     @classmethod
@@ -56,7 +54,7 @@ class Server:
         """Return the server that is configured, else the one that the job was launched through."""
         endpoint = endpoints.configured() or pinned
         with cls._sharing:
-            return cls._shared.setdefault(endpoint, cls(endpoint))
+            return cls._shared.setdefault((endpoint, endpoints.local()), cls(endpoint))
 
     def __init__(self, endpoint: str | None) -> None:
         self.address = endpoint and endpoints.without_credentials(endpoint)
