@@ -88,6 +88,8 @@ def write(file: Path, document: Json) -> None:
             stream.flush()
             os.fsync(descriptor)
         os.replace(temporary, file)
+    except RecursionError:  # What was carried over from it could be read, but only just.
+        raise DamagedError(file) from None
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(temporary)
