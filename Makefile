@@ -14,7 +14,7 @@ $(VENV)/installed: pyproject.toml constraints.txt nemo_run_k8s_tracking.pth
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q uv==$(UV_VERSION)
 	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -c constraints.txt \
-		-e '.[nemo]' --group test --group lint
+		-e '.[nemo,recorder]' --group test --group lint
 	touch $@
 
 test: install
@@ -51,6 +51,6 @@ docs: install
 
 COMPILE := $(BIN)/uv pip compile -q --no-header --no-annotate
 constraints:
-	$(COMPILE) --universal --python-version 3.10 pyproject.toml --extra nemo --group test --group lint -o constraints.txt
+	$(COMPILE) --universal --python-version 3.10 pyproject.toml --extra nemo --extra recorder --group test --group lint -o constraints.txt
 	$(COMPILE) --python-version 3.11 --python-platform linux -o e2e/offline/skypilot-image.txt \
 		e2e/offline/skypilot-image.in

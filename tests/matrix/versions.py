@@ -25,8 +25,8 @@ OLDEST = [
     "python-socks==2.4.0",
 ]
 MATRIX = {
-    "oldest": ("3.10", ["{wheel}[nemo]", *OLDEST], []),
-    "newest": ("3.13", ["{wheel}[nemo]"], []),
+    "oldest": ("3.10", ["{wheel}[nemo,recorder]", *OLDEST], []),
+    "newest": ("3.13", ["{wheel}[nemo,recorder]"], []),
     "kubernetes-36": ("3.12", ["{wheel}", "kubernetes==36.0.0"], USES_THE_CLIENT),
     "kubernetes-newest": ("3.14", ["{wheel}", "kubernetes>=37"], USES_THE_CLIENT),
 }
