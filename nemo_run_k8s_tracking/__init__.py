@@ -8,10 +8,13 @@ if TYPE_CHECKING:
     from .api.jobs import list_jobs as list_jobs
     from .api.pod_logs import pod_logs as pod_logs
     from .model import ContainerStatus as ContainerStatus
+    from .model import Diagnosis as Diagnosis
+    from .model import Evidence as Evidence
     from .model import Gap as Gap
     from .model import JobStatus as JobStatus
     from .model import LogLine as LogLine
     from .model import PodStatus as PodStatus
+    from .model import Progress as Progress
     from .model import State as State
     from .model.errors import AmbiguousTargetError as AmbiguousTargetError
     from .model.errors import CannotAskError as CannotAskError
@@ -33,10 +36,13 @@ _HOMES = {
     "find_job": "api.jobs",
     "list_jobs": "api.jobs",
     "ContainerStatus": "model",
+    "Diagnosis": "model",
+    "Evidence": "model",
     "Gap": "model",
     "JobStatus": "model",
     "LogLine": "model",
     "PodStatus": "model",
+    "Progress": "model",
     "State": "model",
     "install": "nemo.hook",
     "pod_logs": "api.pod_logs",

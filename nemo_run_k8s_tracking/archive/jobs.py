@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from ..identity import Match, SeenRecord, match
-from ..model import Identity, JobStatus, Json, State, checked
+from ..model import Diagnosis, Identity, JobStatus, Json, State, checked
+from ..model.diagnosis import parse_diagnosis, parse_progress
 from . import files
 from .files import best_effort
+
+T = TypeVar("T")
 
 SOURCE = "record"
 
@@ -71,10 +76,18 @@ class StoredJob:
         stored = files.read(file, _parse_status)
         # Pods and notes describe a moment, not the job.
         lasting = replace(status, pods=(), notes=(), idle_gpus=0, source=SOURCE)
-        if is_end and stored:
-            lasting = _completed(stored, lasting)
+        if stored:
+            lasting = _completed(stored, lasting) if is_end else _continued(stored, lasting)
         if lasting != stored:
             files.write(file, lasting.to_json())
+
+    def save_cause(self, cause: Diagnosis) -> None:
+        """Put it in the place of any that is stored, if the job is stored as failed."""
+        for file in (self.folder / "end.json", self.folder / "last.json"):
+            if stored := files.read(file, _parse_status):
+                if stored.state is State.FAILED and stored.cause != cause:
+                    files.write(file, replace(stored, cause=cause).to_json())
+                return
 
     def mark_gone(self) -> None:
         files.write(self.folder / "gone.json", {})
@@ -132,7 +145,32 @@ def _folder_of(identity: Identity) -> Path:
 
 def _parse_status(document: Json) -> JobStatus:
     plain = {key: value for key, value in document.items() if key not in ("pods", "notes")}
-    return checked(JobStatus, {**plain, "state": State(document["state"])})
+    parsed = {
+        "state": State(document["state"]),
+        "cause": _if_sound(parse_diagnosis, document.get("cause")),
+        "progress": _if_sound(parse_progress, document.get("progress")),
+    }
+    return checked(JobStatus, {**plain, **parsed})
+
+
+def _if_sound(parse: Callable[[Json], T], document: Json | None) -> T | None:
+    """What was read off the log can be read off it again, so damage to it costs nothing else."""
+    try:
+        return parse(document) if document else None
+    except (TypeError, AttributeError):
+        return None
+
+
+def _continued(last: JobStatus, later: JobStatus) -> JobStatus:
+    """A reading that did not look at the log keeps what an earlier one found there."""
+    if (later.state, later.reason) != (last.state, last.reason):
+        return later
+    return replace(
+        later,
+        cause=later.cause or last.cause,
+        last_output_at=later.last_output_at or last.last_output_at,
+        progress=later.progress or last.progress,
+    )
 
 
 def _completed(end: JobStatus, later: JobStatus) -> JobStatus:
@@ -143,4 +181,6 @@ def _completed(end: JobStatus, later: JobStatus) -> JobStatus:
     names_a_cause = end.reason == "NonZeroExit" and later.reason != end.reason
     if gained.get("exit_code") is not None or names_a_cause:
         gained |= {"reason": later.reason, "message": later.message}
+    if names_a_cause:
+        gained["cause"] = later.cause  # Kubernetes' evidence outranks what the log showed.
     return replace(end, **gained)

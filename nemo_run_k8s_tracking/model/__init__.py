@@ -1,5 +1,6 @@
 """Frozen values and errors. No I/O."""
 
+from .diagnosis import Diagnosis, Evidence, Progress
 from .documents import Json, checked, known_fields
 from .identity import Identity
 from .logs import Bookmark, Chunk, Emit, Gap, LogLine, Origin
@@ -11,7 +12,9 @@ __all__ = [
     "Bookmark",
     "Chunk",
     "ContainerStatus",
+    "Diagnosis",
     "Emit",
+    "Evidence",
     "Gap",
     "Identity",
     "JobStatus",
@@ -19,6 +22,7 @@ __all__ = [
     "LogLine",
     "Origin",
     "PodStatus",
+    "Progress",
     "State",
     "checked",
     "known_fields",

@@ -6,6 +6,8 @@ import enum
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from .diagnosis import Diagnosis, Progress
+
 # The two reasons for which a job is over although its state is UNKNOWN.
 GONE = "Gone"
 ENDED_UNKNOWN = "EndedUnknown"
@@ -58,7 +60,8 @@ class PodStatus:
 class JobStatus:
     """One reading of a job.
 
-    `confirmed` is false where the state is inferred. Times are Unix seconds.
+    `confirmed` is false where the state is inferred. Times are Unix seconds. `cause` is set
+    only if the job has failed.
     """
 
     state: State
@@ -80,6 +83,9 @@ class JobStatus:
     started_at: float | None = None
     ended_at: float | None = None
     notes: tuple[str, ...] = ()
+    cause: Diagnosis | None = None
+    last_output_at: float | None = None
+    progress: Progress | None = None
 
     @property
     def finished(self) -> bool:
@@ -104,4 +110,11 @@ class JobStatus:
             {**asdict(pod), "containers": [asdict(each) for each in pod.containers]}
             for pod in self.pods
         ]
-        return {**vars(self), "state": self.state.value, "pods": pods, "notes": list(self.notes)}
+        return {
+            **vars(self),
+            "state": self.state.value,
+            "pods": pods,
+            "notes": list(self.notes),
+            "cause": self.cause and self.cause.to_json(),
+            "progress": self.progress and self.progress.to_json(),
+        }

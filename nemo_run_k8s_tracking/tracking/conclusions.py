@@ -26,6 +26,12 @@ def reconciled(status: JobStatus, end: JobStatus | None) -> JobStatus:
     if end is None:
         return status
     if status.confirmed and status.state is end.state:
+        status = replace(
+            status,
+            cause=end.cause or status.cause,
+            last_output_at=status.last_output_at or end.last_output_at,
+            progress=status.progress or end.progress,
+        )
         if status.exit_code is None and end.exit_code is not None:
             return replace(status, exit_code=end.exit_code, reason=end.reason, message=end.message)
         return status

@@ -1,0 +1,73 @@
+"""Why a job failed, and how far it got."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from .documents import Json, checked
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A line of a node's log. `line` counts from 1, and is None if only a tail was read."""
+
+    node: str | None
+    line: int | None
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    """Why a job failed. `category` is None if nothing shows a failure.
+
+    `node` and `rank` say where it began; they are None if that is not known, or if all failed
+    alike. `retry` says whether the same job could succeed if it were launched again.
+    """
+
+    category: str | None
+    summary: str
+    advice: str = ""
+    node: str | None = None
+    rank: int | None = None
+    error: str | None = None
+    evidence: tuple[Evidence, ...] = ()
+    retry: bool | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the object that `nemo-k8s why -o json` prints."""
+        return {**vars(self), "evidence": [asdict(each) for each in self.evidence]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """What the trainer last reported. `log_interval` is the steps between two of its reports."""
+
+    step: int
+    total_steps: int | None = None
+    loss: float | None = None
+    seconds_per_step: float | None = None
+    eta_seconds: float | None = None
+    log_interval: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """JSON has no NaN or infinity, so such a loss is null."""
+        is_finite = self.loss is not None and math.isfinite(self.loss)
+        return {**vars(self), "loss": self.loss if is_finite else None}
+
+
+def parse_diagnosis(document: Json) -> Diagnosis:
+    """Raises TypeError if it is damaged."""
+    plain = {key: value for key, value in document.items() if key != "evidence"}
+    evidence = tuple(checked(Evidence, each) for each in document.get("evidence", ()))
+    return replace(checked(Diagnosis, plain), evidence=evidence)
+
+
+def parse_progress(document: Json) -> Progress:
+    """Raises TypeError if it is damaged."""
+    # `checked` holds a float to the range of times, which a diverging loss leaves.
+    loss = document.get("loss")
+    if not isinstance(loss, int | float | None):
+        raise TypeError("loss is not a number")
+    return replace(checked(Progress, {**document, "loss": None}), loss=loss)
