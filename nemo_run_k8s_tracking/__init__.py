@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .model.errors import UsageError as UsageError
     from .model.errors import WaitTimeoutError as WaitTimeoutError
     from .nemo.hook import install as install
+    from .nemo.pytorchjob.executor import PyTorchJobExecutor as PyTorchJobExecutor
     from .streams.channel import LogStream as LogStream
 
 _HOMES = {
@@ -49,6 +50,8 @@ _HOMES = {
     "LogStream": "streams.channel",
 }
 __all__ = list(_HOMES)
+# It needs NeMo Run, which `import *` and `help` must not.
+_HOMES["PyTorchJobExecutor"] = "nemo.pytorchjob.executor"
 
 
 def __getattr__(name: str) -> object:
@@ -60,4 +63,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return sorted(__all__)

@@ -17,7 +17,7 @@ from ..streams import lines, notices
 from ..streams.channel import Channel
 from ..targets import app_ids, launched
 from ..targets.experiments import Experiment
-from ..tracking import logs, wait
+from ..tracking import cancel, logs, wait
 from ..tracking.tracker import Tracker
 from . import local, stdout
 
@@ -86,7 +86,7 @@ class App:
             end = status
         while not end:
             try:
-                end = wait.for_end(self.tracker, persistent=True)
+                end = wait.for_end(self.tracker, self._say_refusal, persistent=True)
             except Exception as error:
                 self.tracker.report_outage(error)
                 time.sleep(_MEMORY_SECONDS)
@@ -94,6 +94,14 @@ class App:
         while self._printers and time.monotonic() - self._printed_at < _STALLED_LOG_SECONDS:
             time.sleep(0.05)
         self._remember(end)  # The end that NeMo Run is told is the one waited for.
+
+    def cancel(self) -> None:
+        with reporting(f"cannot cancel {self.tracker}"):
+            status = cancel.cancel(self.tracker)
+            words = [f"{self.tracker} is {status.state}."]
+            if not status.finished:
+                words.append(status.message)
+            notices.say(" ".join((*words, *status.notes)))
 
     def text(
         self,
@@ -112,7 +120,9 @@ class App:
         for chunk in lines.matching(channel, pattern) if pattern else channel:
             yield printer.render(chunk)
 
-    def print_log(self, regex: str | None = None, persistent: bool = False) -> None:
+    def print_log(
+        self, regex: str | None = None, follow: bool = True, persistent: bool = False
+    ) -> None:
         self._printers.add(threading.current_thread())
         printing = [app for app in list(_apps.values()) if app._printers]
         if len(printing) > 1:
@@ -123,13 +133,16 @@ class App:
                 reporting(f"cannot show the log of {self.tracker}"),
                 contextlib.suppress(BrokenPipeError),
             ):
-                for data in self.text(
-                    regex, follow=True, persistent=persistent, prefix=self._prefix
-                ):
+                for data in self.text(regex, follow, persistent, self._prefix):
                     stdout.write(data)
                     self._printed_at = time.monotonic()
         finally:
             self._printers.discard(threading.current_thread())
+
+    def _say_refusal(self, status: JobStatus) -> None:
+        """As by a quota. With no pod there is no log either, so the wait would be silent."""
+        if status.reason == "FailedCreatePod":
+            self.tracker.inquiry.once.say(f"waiting for {self.tracker}. {status.message}", "pods")
 
     def _without_answer(self, error: Exception) -> JobStatus:
         if not self.is_on_a_local_server:

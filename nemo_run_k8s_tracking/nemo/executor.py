@@ -9,9 +9,7 @@ from typing import Any, TypeVar
 
 from ..kinds.protocols import APP_ID_SEPARATOR
 from ..model import JobStatus, State
-from ..streams import notices
 from ..targets import app_ids
-from ..tracking import cancel as cancelling
 from ..tracking import logs as job_logs
 from . import apps
 from .launches import Launch
@@ -114,10 +112,8 @@ def cancel(stock: Stock, cls: Any, app_id: str) -> None:
         app = _app(cls, app_id)
         if _needs_stock(app):
             call_stock(stock, cls, app_id)
-            return
-        status = cancelling.cancel(app.tracker)
-        unless_ended = () if status.finished else (status.message,)
-        notices.say(" ".join((f"{app.tracker} is {status.state}.", *unless_ended, *status.notes)))
+        else:
+            app.cancel()
 
 
 def cleanup(stock: Stock, self: Any, handle: str) -> None:

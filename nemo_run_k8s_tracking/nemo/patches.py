@@ -47,7 +47,7 @@ def _for_scheduler(module: str, name: str) -> list[Patch]:
 _MANAGED = "nemo_run.core.execution.skypilot_jobs"
 _RUNNER = "nemo_run.run.torchx_backend.runner"
 _GET_LOGS = ("file", "identifier", "regex", "should_tail")
-PATCHES = [
+SKYPILOT_PATCHES = [
     *_for_scheduler("skypilot", "Skypilot"),
     *_for_scheduler("skypilot_jobs", "SkypilotJobs"),
     Patch(
@@ -58,6 +58,8 @@ PATCHES = [
     ),
     Patch(_MANAGED, "SkypilotJobsExecutor.launch", ("self", "task"), executor.launch_managed),
     Patch(_MANAGED, "SkypilotJobsExecutor.parse_app", ("cls", "app_id"), executor.parse_managed),
+]
+RUNNER_PATCHES = [
     Patch(_RUNNER, "Runner.wait", ("self", "app_handle"), runner.wait),
     Patch(_RUNNER, "Runner.cancel", ("self", "app_handle"), runner.cancel),
     Patch("nemo_run.run.job", "Job.launch", ("self",), runner.launch_job),
@@ -71,10 +73,10 @@ PATCHES = [
 @functools.cache
 def apply() -> bool:
     """Wrap NeMo Run, once, and return whether that was done."""
-    if not importlib.util.find_spec("sky"):
-        return False  # NeMo Run's SkyPilot executors cannot be used.
+    has_skypilot = importlib.util.find_spec("sky")
+    patches = SKYPILOT_PATCHES + RUNNER_PATCHES if has_skypilot else RUNNER_PATCHES
     try:
-        replacements = [_prepare(patch) for patch in PATCHES]
+        replacements = [_prepare(patch) for patch in patches]
     except (ImportError, AttributeError, TypeError) as error:
         notices.say(
             f"tracking is off, since this NeMo Run has changed ({error}); "

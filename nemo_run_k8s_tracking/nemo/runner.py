@@ -17,7 +17,8 @@ from ..targets.experiments import Experiment
 from . import apps, launches
 from .executor import MANAGED_SCHEDULER, Stock
 
-_SCHEDULERS = ("skypilot", MANAGED_SCHEDULER)
+_SKYPILOT_SCHEDULERS = ("skypilot", MANAGED_SCHEDULER)
+_SCHEDULERS = (*_SKYPILOT_SCHEDULERS, "pytorchjob")
 
 
 def _tracked(handle: str, experiment: Experiment | None = None) -> apps.App | None:
@@ -33,8 +34,8 @@ def _ours(handle: str) -> apps.App | None:
     return None if app and app.needs_stock else app
 
 
-def _is_skypilot(job: Any) -> bool:
-    return any(name.startswith("Skypilot") for name in _executor_classes(job))
+def _has_our_executor(job: Any) -> bool:
+    return any(name.startswith(("Skypilot", "PyTorchJob")) for name in _executor_classes(job))
 
 
 def _executor_classes(job: Any) -> list[str]:
@@ -71,7 +72,7 @@ def cancel(stock: Stock, self: Any, app_handle: str) -> None:
 
 def cancel_job(stock: Stock, self: Any, *arguments: Any, **keywords: Any) -> None:
     """The stock cancel is silent on a task with no handle, which may be about to start."""
-    if _is_skypilot(self) and not self.handle:
+    if _has_our_executor(self) and not self.handle:
         why = "it is not submitted yet. Stop the script that launches it, if it runs"
         with apps.reporting(f"cannot read the launch of {self.id}"):
             experiment = Experiment(Path(self.executor.job_dir).parent)
@@ -91,10 +92,11 @@ def get_logs(
 ) -> None:
     """The stock function drops `regex`.
 
-    Like SkyPilot's own, the log goes to stdout and is followed to the end.
+    The log goes to stdout. A SkyPilot job's is always followed to the end, as SkyPilot does.
     """
     if app := _ours(identifier):
-        app.print_log(regex, persistent=should_tail)
+        follow = should_tail or app_ids.split(identifier)[0] in _SKYPILOT_SCHEDULERS
+        app.print_log(regex, follow, persistent=should_tail)
     else:
         stock(file, identifier, regex, should_tail, *arguments, **keywords)
 
@@ -102,7 +104,7 @@ def get_logs(
 def load_jobs(stock: Stock, self: Any) -> Any:
     """Give launched tasks their handles, which NeMo Run saves only after the last launch."""
     jobs = stock(self)
-    ours = [job for job in jobs if _is_skypilot(job)]
+    ours = [job for job in jobs if _has_our_executor(job)]
     with apps.reporting("cannot read the experiment's launches"):
         experiment = Experiment(Path(self._exp_dir))
         launched = experiment.pinned_handles() if not all(job.handle for job in ours) else {}

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ..archive import jobs as stored_jobs
-from ..kinds import registry
 from ..model import JobStatus, State
-from ..streams import lines, scope
 from ..targets import app_ids
 from ..targets.experiments import Experiment
-from . import apps, executor, launches
+from . import apps, executor, launches, torchx_answers
 from .executor import MANAGED_SCHEDULER, Stock
 
 
@@ -81,66 +77,22 @@ def describe(stock: Stock, self: Any, app_id: str) -> Any:
             app.tracker.inquiry.once.say(
                 f"{app.tracker} is {status.state}, unconfirmed. {status.message}"
             )
-        return _response(
-            app_id, app.identity.task or "", status, managed=self.backend == MANAGED_SCHEDULER
-        )
+        has_a_path = status.name and self.backend != MANAGED_SCHEDULER
+        path = executor.log_path(status) if has_a_path else None
+        return torchx_answers.description(app_id, app.identity.task or "", status, path)
     return None
-
-
-def _response(app_id: str, role: str, status: JobStatus, managed: bool) -> Any:
-    from torchx.schedulers.api import DescribeAppResponse
-    from torchx.specs import NONE, AppState, ReplicaStatus, Role, RoleStatus
-
-    state = AppState[status.app_state]
-    error = NONE
-    # In the shape of torchelastic's reply file, which torchx prints.
-    if status.state is State.FAILED:
-        extra = {
-            "timestamp": int(status.ended_at or time.time()),
-            "reason": status.reason,
-            "confirmed": status.confirmed,
-        }
-        error = json.dumps(
-            {
-                "message": {
-                    "message": status.message,
-                    "errorCode": status.exit_code,
-                    "extraInfo": extra,
-                }
-            }
-        )
-    # One replica however many nodes: NeMo Run prints the whole log once for each replica.
-    replica = ReplicaStatus(
-        id=0, role=role, state=state, hostname=status.cluster, structured_error_msg=error
-    )
-    return DescribeAppResponse(
-        app_id=app_id,
-        state=state,
-        num_restarts=status.restarts,
-        msg=status.message
-        + ("" if status.confirmed or status.state is State.UNKNOWN else " (unconfirmed)"),
-        structured_error_msg=error,
-        ui_url=executor.log_path(status) if status.name and not managed else None,
-        roles=[Role(name=role, image="", num_replicas=1)],
-        roles_statuses=[RoleStatus(role, replicas=[replica])],
-    )
 
 
 def list_apps(stock: Stock, self: Any, *_: Any, **__: Any) -> list[Any]:
     """Return the apps launched from this machine: ours, and those in NeMo Run's own list."""
-    from torchx.schedulers.api import ListAppResponse
-
-    kinds = [kind.name for kind in registry.KINDS if kind.scheduler == self.backend]
-    pins = [entry.identity for entry in stored_jobs.everything()]
-    known = [pin.app_id for pin in pins if pin.app_id and pin.kind in kinds]
+    known = torchx_answers.pinned_app_ids(self.backend)
     with contextlib.suppress(Exception):
         known += [
             each
             for each in _StockList(stock, self).app_ids()
             if app_ids.readings(_handle(self, each))
         ]
-    described = scope.parallel_map(self.describe, list(dict.fromkeys(known)))
-    return [ListAppResponse(app_id=each.app_id, state=each.state) for each in described if each]
+    return torchx_answers.listing(self, known)
 
 
 def log_iter(
@@ -160,16 +112,4 @@ def log_iter(
     The files hold no times, so `since` and `until` are ignored.
     """
     app = apps.get(_handle(self, app_id))
-    if streams not in (None, "combined"):
-        raise ValueError(
-            "SkyPilot keeps stdout and stderr in one file; only the combined stream can be read"
-        )
-    if (role_name, k) != (app.identity.task, 0):
-        raise ValueError(
-            f"{app_id} has one replica, {app.identity.task}/0, whose log holds every node's lines"
-        )
-    return (
-        line.decode(errors="replace")
-        for data in app.text(regex, should_tail)
-        for line in lines.split(data)
-    )
+    return torchx_answers.log_lines(app, role_name, k, regex, should_tail, streams)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
+from urllib.parse import unquote
 
 from ...kube.api import Api
 from ...model import Identity, Json
@@ -58,5 +60,27 @@ class TrainJobKind(KubeflowKind):
         ]
 
 
-PYTORCHJOB = KubeflowKind(TRAINING_OPERATOR)
+class PyTorchJobKind(KubeflowKind):
+    executor = "PyTorchJobExecutor"
+    scheduler = "pytorchjob"
+
+    def parse_app_id(self, app_id: str) -> list[Identity]:
+        """`EXPERIMENT___TASK___pytorchjob___RESOURCE`, of which the first two are URL-quoted."""
+        names, _, resource = app_id.rpartition(f"{APP_ID_SEPARATOR}{self.name}{APP_ID_SEPARATOR}")
+        if not re.fullmatch("[a-z][a-z0-9-]*", resource):
+            return []
+        cuts = [found.start() for found in re.finditer(f"(?={APP_ID_SEPARATOR})", names)]
+        return [
+            Identity(
+                kind=self.name,
+                cluster=resource,
+                experiment=unquote(names[:cut]),
+                task=unquote(names[cut + len(APP_ID_SEPARATOR) :]),
+                app_id=app_id,
+            )
+            for cut in cuts
+        ]
+
+
+PYTORCHJOB = PyTorchJobKind(TRAINING_OPERATOR)
 TRAINJOB = TrainJobKind(TRAINER)

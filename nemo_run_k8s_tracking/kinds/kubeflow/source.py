@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ...identity import RESOURCE_SLACK, Match, SeenJob, match
-from ...kube import events, pods, watch
+from ...kube import discovery, events, pods, watch
 from ...kube.api import Api, path
 from ...kube.logs.selection import Labelled
 from ...model import Identity, JobStatus, Json, State
@@ -23,12 +23,7 @@ from .state import status_of
 
 
 def is_installed(api: Api, operator: Operator) -> bool:
-    """Discovery is open to every account; listing an absent kind would say 403 to most."""
-    try:
-        resources = api.get(f"/apis/{operator.api_version}")["resources"]
-    except NotFoundError:
-        return False
-    return any(each["name"] == operator.plural for each in resources)
+    return discovery.serves(api, operator.api_version, operator.plural)
 
 
 class _Members(Labelled):
