@@ -110,7 +110,24 @@ class SeenRecord:
     name: str | None = None
 
 
-Seen = SeenJob | SeenManagedJob | SeenHost | SeenLifetime | SeenAttempt | SeenReplica | SeenRecord
+@dataclass(frozen=True, kw_only=True)
+class SeenRecording:
+    """A job as a recorder saw it in the cluster, and the name that its own row gave it."""
+
+    identity: Identity
+    name: str | None = None
+
+
+Seen = (
+    SeenJob
+    | SeenManagedJob
+    | SeenHost
+    | SeenLifetime
+    | SeenAttempt
+    | SeenReplica
+    | SeenRecord
+    | SeenRecording
+)
 
 
 def match(known: Identity, seen: Seen) -> Match:
@@ -130,6 +147,8 @@ def match(known: Identity, seen: Seen) -> Match:
             return _match_replica(known, seen)
         case SeenRecord():
             return _match_record(known, seen)
+        case SeenRecording():
+            return _match_recording(known, seen)
 
 
 def happened_since(moment: float | None, file_time: float | None) -> bool:
@@ -230,6 +249,32 @@ def _match_record(known: Identity, seen: SeenRecord) -> Match:
     if seen.name not in (known.task, known.cluster):
         return Match.OTHER
     return _match_job(known, SeenJob(job_id=stored.job_id, submitted_at=stored.submitted_at))
+
+
+def _match_recording(known: Identity, seen: SeenRecording) -> Match:
+    recorded = seen.identity
+    if known.job_id not in (None, recorded.job_id):
+        return Match.OTHER
+    if _differ(known.uid, recorded.uid) or _differ(known.experiment, recorded.experiment):
+        return Match.OTHER
+    if known.submitted_at is not None and recorded.submitted_at is not None:
+        return _verdict(_same_moment(known.submitted_at, recorded.submitted_at))
+    if known.uid or known.is_only_a_name:
+        return Match.UNSURE
+    if recorded.submitted_at is None:  # Only the server knows when a managed job was submitted.
+        if known.app_id and not (known.experiment and recorded.experiment):
+            return Match.OTHER
+        attempt = SeenAttempt(
+            job_id=recorded.job_id, task=recorded.task, created_at=recorded.launched_before or 0
+        )
+        return _match_attempt(known, attempt)
+    # Its pods are gone, so only the experiment can rule out a launch soon after.
+    slack = POD_TABLE_SLACK if recorded.experiment else SERVER_SLACK
+    name = recorded.task or (seen.name if recorded.job_id else None)
+    row = SeenJob(
+        job_id=recorded.job_id, name=name, submitted_at=recorded.submitted_at, slack=slack
+    )
+    return _match_job(known, row)
 
 
 def _verdict(same: bool) -> Match:

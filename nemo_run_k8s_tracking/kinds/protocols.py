@@ -16,13 +16,14 @@ from ..kube.api import Api, valid_name
 from ..model import Emit, Identity, JobStatus, Json
 from ..model.answers import Answer, Found, Miss, Quality, miss_from
 from ..model.errors import TrackingError
-from .query import ListQuery, LogRequest, Query
+from .query import Access, ListQuery, LogRequest, Query
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 KUBERNETES = "kubernetes"
 SERVER = "server"
+RECORDER = "recorder"
 # What NeMo Run puts between the parts of an app id. The parts can hold it too.
 APP_ID_SEPARATOR = "___"
 
@@ -75,6 +76,34 @@ class Lister(Source, Protocol):
 
 
 @dataclass(frozen=True)
+class Hosted:
+    """A job in its host. With no `status`, its own sources have to be asked for that.
+
+    `is_vacant` marks the state of a host that has no job yet.
+    """
+
+    identity: Identity
+    status: JobStatus | None = None
+    is_vacant: bool = False
+
+
+@runtime_checkable
+class HostWatcher(Source, Protocol):
+    """What a recorder needs. A host is an object that holds jobs: a head pod, or a resource."""
+
+    def host_collection(self, namespace: str | None) -> str:
+        """Return the path to watch."""
+
+    def is_host(self, metadata: Json) -> bool: ...
+
+    def watch_host(self, access: Access, metadata: Json) -> Iterator[Answer[Sequence[Hosted]]]:
+        """Yield all its jobs whenever one changes, and a miss while they cannot be seen.
+
+        It outlasts faults, and ends when it has nothing more to tell.
+        """
+
+
+@dataclass(frozen=True)
 class Permission:
     """Something that an account needs, and what happens `without` it."""
 
@@ -99,6 +128,7 @@ class Kind:
     launch_registry: str | None = None  # and its list of launches, if we do not pin them ourselves.
 
     has_job_ids = False  # Whether a target holds several jobs, among which `--job` picks.
+    has_log_files = False  # If not, its log is its containers', which has no offsets.
     cancel_removes_log = False
     restarts_are_called = "Restarts"
 

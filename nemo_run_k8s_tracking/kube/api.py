@@ -118,6 +118,10 @@ class Api:
     def __str__(self) -> str:
         return f"context {self.context.name!r} ({self.context.server})"
 
+    @property
+    def was_just_down(self) -> bool:
+        return time.monotonic() - self._down_at < _WARM_UP_SECONDS
+
     def get(self, path: str, budget: retry.Budget = retry.PLAIN) -> Json:
         return self.call("GET", path, budget=budget)
 
@@ -147,11 +151,18 @@ class Api:
         **query: str,
     ) -> Iterator[Json]:
         """Yield every item, holding one page at a time: a SkyPilot pod is 64 KB."""
+        for page in self.pages(path, metadata_only=metadata_only, budget=budget, **query):
+            yield from page.get("items") or []
+            del page
+
+    def pages(
+        self, path: str, *, metadata_only: bool, budget: retry.Budget, **query: str
+    ) -> Iterator[Json]:
         accept = _METADATA_ONLY if metadata_only else _JSON
         query["limit"] = "2000" if metadata_only else "200"
         while True:
             page = self.call("GET", f"{path}?{urlencode(query)}", accept=accept, budget=budget)
-            yield from page.get("items") or []
+            yield page
             query["continue"] = page.get("metadata", {}).get("continue")
             if not query["continue"]:
                 return
@@ -197,12 +208,11 @@ class Api:
         try:
             yield
         except Refusal as refusal:
-            just_restarted = time.monotonic() - self._down_at < _WARM_UP_SECONDS
             raise failures.of_refusal(
                 refusal,
                 str(self),
                 self.context.name,
-                just_restarted=just_restarted,
+                just_restarted=self.was_just_down,
             ) from None
         except (OSError, http.client.HTTPException) as error:
             scope.check()

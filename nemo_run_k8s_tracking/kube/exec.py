@@ -1,26 +1,18 @@
-"""Running a command in a pod, over a WebSocket with the client's credentials.
+"""Running a command in a pod.
 
-In the `v4.channel.k8s.io` protocol, a message's first byte names its stream. The last message is on
-the status stream and says how the command ended. Without one, nothing is known of that.
+The last message is on the status channel and says how the command ended. Without one, nothing is
+known of that.
 """
 
 from __future__ import annotations
 
-import contextlib
 import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
-import websocket
-
-from ..model.errors import CannotAskError, SilenceError, TransientError
-from . import lease
-from .api import READ_SECONDS, Api, path
-from .failures import Refusal
-
-if TYPE_CHECKING:
-    from .client import Client
+from ..model.errors import CannotAskError, TransientError
+from .api import Api, path
+from .channels import Channels
 
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)
 _STDERR_KEPT = 2000
@@ -50,7 +42,6 @@ class Process:
     ) -> None:
         self._api = api
         self._stderr = b""
-        self._websocket = websocket.WebSocket(skip_utf8_validation=True)
         query = {
             "container": container,
             "stdin": "true",
@@ -58,61 +49,26 @@ class Process:
             "stderr": "true",
             "command": command,
         }
-        server = "ws" + api.context.server.removeprefix("http")
-        url = f"{server}{path('pods', namespace, pod)}/exec?{urlencode(query, doseq=True)}"
-        api.attempt(lambda client: self._connect(client, url))
+        url = f"{path('pods', namespace, pod)}/exec?{urlencode(query, doseq=True)}"
+        self._channels = Channels(api, url)
 
     def write(self, data: bytes) -> None:
-        # If the far end has closed, the next read says why.
-        with contextlib.suppress(OSError, websocket.WebSocketException):
-            self._websocket.send_binary(bytes([_STDIN]) + data)
+        self._channels.send(_STDIN, data)
 
     def output(self, silence: float) -> Iterator[bytes]:
         """Yield stdout. It returns only if the command succeeded."""
-        with self._api.translating(), _as_socket_errors():
-            self._lease.set_timeout(silence)
-            while True:
-                message = self._receive()
-                stream = message[0]
-                if stream == _STDOUT:
-                    yield message[1:]
-                elif stream == _STDERR:
-                    self._stderr = (self._stderr + message[1:])[-_STDERR_KEPT:]
-                elif stream == _STATUS:
-                    return self._check(message[1:])
+        for channel, message in self._channels.messages(silence):
+            if channel == _STDOUT:
+                yield message
+            elif channel == _STDERR:
+                self._stderr = (self._stderr + message)[-_STDERR_KEPT:]
+            elif channel == _STATUS:
+                return self._check(message)
+        with self._api.translating():
+            raise ConnectionError("the stream ended before the command did")
 
     def close(self) -> None:
-        self._lease.wake()
-        self._lease.end()
-        self._socket.close()
-
-    def _connect(self, client: Client, url: str) -> None:
-        self._lease = lease.current()
-        self._socket = client.open_socket()
-        self._lease.set_timeout(READ_SECONDS)
-        with contextlib.ExitStack() as on_error, _as_socket_errors():
-            on_error.callback(self._socket.close)
-            self._websocket.connect(  # type: ignore[no-untyped-call]
-                url,
-                socket=self._socket,
-                header=[f"{name}: {value}" for name, value in client.headers()],
-                subprotocols=["v4.channel.k8s.io"],
-                suppress_origin=True,
-                redirect_limit=0,
-            )
-            on_error.pop_all()
-
-    def _receive(self) -> bytes:
-        """Return the next message that holds more than the number of its stream."""
-        while True:
-            try:
-                opcode, message = self._websocket.recv_data()
-            except websocket.WebSocketTimeoutException:
-                raise SilenceError(f"{self._api} went silent") from None
-            if opcode == websocket.ABNF.OPCODE_CLOSE:
-                raise ConnectionError("the stream ended before the command did")
-            if len(message) > 1:
-                return bytes(message)
+        self._channels.close()
 
     def _check(self, payload: bytes) -> None:
         status = json.loads(payload)
@@ -127,14 +83,3 @@ class Process:
             raise TransientError(f"exec failed: {message}")
         last_words = self._stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise CommandFailedError(last_words or message, exit_codes[0] if exit_codes else None)
-
-
-@contextlib.contextmanager
-def _as_socket_errors() -> Iterator[None]:
-    try:
-        yield
-    except websocket.WebSocketBadStatusException as error:
-        retry_after = (error.resp_headers or {}).get("retry-after")
-        raise Refusal(error.status_code, error.resp_body or b"", retry_after) from None
-    except websocket.WebSocketException as error:
-        raise ConnectionError(str(error)) from error

@@ -99,30 +99,24 @@ class _Watch:
         self.is_live = False
         self._api = api
         self._version: str | None = None
-        self._scope = scope.Scope()
-        threading.Thread(target=self._run, name="nemo-k8s", daemon=True).start()
+        self._task = scope.Task(self._run)
 
     def stop(self) -> None:
-        self._scope.cancel()
+        self._task.cancel()
 
     def _run(self) -> None:
-        self._scope.enter()
-        with contextlib.suppress(scope.Cancelled):
-            while True:
-                began = time.monotonic()
-                pause = _POLL_SECONDS
-                try:
-                    retry.call(self._read_events, retry.ONCE)
-                except TransientError:
-                    self.is_live = False
-                except (
-                    TrackingError,
-                    ValueError,
-                    KeyError,
-                ):  # The account may not watch, or that was no watch.
-                    self.is_live = False
-                    pause = _WATCH_SECONDS
-                scope.sleep(max(0, began + pause - time.monotonic()))
+        while True:
+            began = time.monotonic()
+            pause = _POLL_SECONDS
+            try:
+                retry.call(self._read_events, retry.ONCE)
+            except TransientError:
+                self.is_live = False
+            except (TrackingError, ValueError, KeyError):
+                # The account may not watch, or that was no watch.
+                self.is_live = False
+                pause = _WATCH_SECONDS
+            scope.sleep(max(0, began + pause - time.monotonic()))
 
     def _read_events(self) -> None:
         """Go on from the last event. After a failure to connect, that may be too long ago."""
@@ -130,22 +124,12 @@ class _Watch:
         self._version = None
         starts_afresh = version is None
         version = version or self._current_version()
-        query = urlencode(
-            {
-                "watch": "true",
-                "resourceVersion": version,
-                "allowWatchBookmarks": "true",
-                "timeoutSeconds": _WATCH_SECONDS,
-            }
-        )
-        headers = {"Accept": _EVENTS_OF_METADATA}
-        response = self._api.open("GET", f"{self.collection}?{query}", headers)
-        with contextlib.closing(response):
+        with events(self._api, self.collection, version) as stream:
             self._version = version
             self.is_live = True
             if starts_afresh:
                 self._wake(None)
-            for event in _events(response.chunks(_WATCH_SECONDS + _RESYNC_SECONDS)):
+            for event in stream:
                 if event["type"] == "ERROR":
                     self._version = None
                     return
@@ -165,6 +149,20 @@ class _Watch:
             for subscription in self.subscriptions:
                 if metadata is None or subscription.concerns(metadata):
                     subscription.changed.set()
+
+
+@contextlib.contextmanager
+def events(api: Api, collection: str, version: str) -> Iterator[Iterator[Json]]:
+    """Open one watch of the objects' metadata. The server ends it after a few minutes."""
+    query = {
+        "watch": "true",
+        "resourceVersion": version,
+        "allowWatchBookmarks": "true",
+        "timeoutSeconds": _WATCH_SECONDS,
+    }
+    response = api.open("GET", f"{collection}?{urlencode(query)}", {"Accept": _EVENTS_OF_METADATA})
+    with contextlib.closing(response):
+        yield _events(response.chunks(_WATCH_SECONDS + _RESYNC_SECONDS))
 
 
 def _events(chunks: Iterator[bytes]) -> Iterator[Json]:

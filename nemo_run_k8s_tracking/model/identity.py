@@ -23,6 +23,7 @@ class Identity:
     # What NeMo Run knows. The task and the times stand in for `submitted_at` until that is seen.
     app_id: str | None = None
     experiment: str | None = None
+    title: str | None = None  # The experiment's.
     folder: str | None = None  # The experiment's, since two titles can share an id.
     task: str | None = None
     launched_after: float | None = None

@@ -6,6 +6,7 @@ wakes them all.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import time
@@ -114,6 +115,29 @@ class Threads:
             if not self._scope.cancelled.is_set():
                 self._error = error
                 self._scope.cancel()
+
+
+class Task:
+    """Work in a thread and a scope of its own, which outlives whoever started it."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._scope = Scope()
+        self._thread = threading.Thread(
+            target=self._run, args=(work,), name="nemo-k8s", daemon=True
+        )
+        self._thread.start()
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive()
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    def _run(self, work: Callable[[], object]) -> None:
+        self._scope.enter()
+        with contextlib.suppress(Cancelled):
+            work()
 
 
 def within(timeout: float | None, work: Callable[[], T], late: Callable[[], Exception]) -> T:

@@ -21,6 +21,7 @@ class ManagedKind(Kind):
     sources = (ManagedPods(), ManagedServer())
     executor = "SkypilotJobsExecutor"
     scheduler = "skypilot_jobs"
+    has_log_files = True
     restarts_are_called = "Recoveries"
 
     @property

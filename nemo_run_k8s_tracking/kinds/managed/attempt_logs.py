@@ -44,7 +44,7 @@ class AttemptLogs:
 
     def read(self, emit: Emit) -> None:
         begins_late = attempts.has_earlier_log(self._query, self._first)
-        if begins_late and self._request.tail is None:
+        if begins_late and self._request.tail is None and not self._resumes_an_earlier_one():
             emit(Gap("the logs of the job's earlier attempts or tasks went with their pods"))
         if self._first:
             self._read_attempt(self._first, emit)
@@ -61,6 +61,11 @@ class AttemptLogs:
             raise NotFoundError("its pods hold no log")
         if self._request.follow and not begins_late and self._attempts_made() > len(self._read):
             emit(Gap("an attempt or a task of the job came and went before its log was read"))
+
+    def _resumes_an_earlier_one(self) -> bool:
+        """The copy that is being added to then says itself what it lacks of those."""
+        present = {pods.uid(pod) for pod in self._first.cluster.members} if self._first else set()
+        return any(each.origin.uid not in present for each in self._request.resume)
 
     def _attempts_made(self) -> int:
         """Only the server has counted them. It is not asked unless it has answered before."""

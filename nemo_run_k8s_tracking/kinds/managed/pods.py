@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...model import JobStatus, State
+from ...kube import pods
+from ...kube.api import path
+from ...model import JobStatus, Json, State
 from ...model.answers import Absence, Absent, Answer, Facts, Found, Quality, Unreachable, is_absent
 from ...streams import retry, scope
-from ..protocols import KUBERNETES, Log, answering
-from ..query import ListQuery, LogRequest, Query
-from ..skypilot import listing, search
+from ..protocols import KUBERNETES, Hosted, Log, answering
+from ..query import Access, ListQuery, LogRequest, Query
+from ..skypilot import history, listing, search
 from ..skypilot.cluster import Cluster, managed_id_of
 from ..skypilot.pods import log_of, state_of
 from . import attempts, state
@@ -81,3 +83,35 @@ class ManagedPods:
         listed = search.labelled_pods(api, query.namespace, retry.PLAIN, metadata_only=True)
         annotated = [pod for pod in listed if managed_id_of(pod) is not None]
         return Found(scope.parallel_map(job_of, search.fetch_all(api, annotated, retry.PLAIN)))
+
+    def host_collection(self, namespace: str | None) -> str:
+        return path("pods", namespace)
+
+    def is_host(self, metadata: Json) -> bool:
+        return history.is_host(metadata) and managed_id_of({"metadata": metadata}) is not None
+
+    def watch_host(self, access: Access, metadata: Json) -> Iterator[Answer[Sequence[Hosted]]]:
+        return history.watch_host(access, metadata, _job_of_attempt)
+
+
+def _job_of_attempt(attempt: history.History) -> Sequence[Hosted]:
+    """Ids are given out again by a server that has lost its state, so the run's id is the UID."""
+    table = attempt.table
+    if not (table.rows and table.run_id):
+        return []
+    row = table.rows[-1]
+    job_id = attempt.cluster.managed_id or 0
+    identity = replace(
+        state.identity_of(job_id),
+        server=attempt.place.server,
+        context=attempt.place.context,
+        namespace=attempt.place.namespace,
+        uid=table.run_id,
+        launched_before=pods.created(attempt.cluster.members[0]),
+    )
+    is_the_last = not table.has_later_tasks
+    status = state.from_attempt(attempt.status_of(row), job_id, is_the_only_task=is_the_last)
+    if status.state is State.SUCCEEDED and not is_the_last:
+        status = state.between_tasks(status)
+    status = replace(status, cluster=identity.cluster, submitted_at=None)
+    return [Hosted(attempt.with_launch(identity, row), status)]

@@ -28,6 +28,7 @@ class SkyPilotKind(Kind):
     executor = "SkypilotExecutor"
     scheduler = "skypilot"
     has_job_ids = True
+    has_log_files = True
 
     @property
     def syntax(self) -> str:

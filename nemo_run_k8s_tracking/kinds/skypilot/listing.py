@@ -34,7 +34,7 @@ def jobs_of(api: Api, cluster: Cluster) -> list[Found[JobStatus]]:
     """A cluster whose table is empty or cannot be read still has one entry."""
     if cluster.is_controller:
         return [Found(_controller(cluster))]
-    seen = snapshot.read_table(api, cluster, retry.ONCE, everything=True)
+    seen = snapshot.read_table(api, cluster, retry.ONCE, first_id=0)
     if seen.table.rows:
         return [Found(replace(seen, row=row).status()) for row in seen.table.rows]
     status = seen.status()

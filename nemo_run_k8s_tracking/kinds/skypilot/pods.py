@@ -13,10 +13,10 @@ from ...model.answers import Absence, Absent, Answer, Found, Obstacle, Quality, 
 from ...model.errors import CannotAskError, NotFoundError, TransientError
 from ...streams import retry, scope
 from ..container_log import ContainerLogs
-from ..protocols import KUBERNETES, Log, answering
-from ..query import ListQuery, LogRequest, Query
-from . import listing, remote, snapshot, state
-from .cluster import CONTAINER, LABEL_KEYS, Cluster, is_running, runs_skypilot
+from ..protocols import KUBERNETES, Hosted, Log, answering
+from ..query import Access, ListQuery, LogRequest, Query
+from . import history, listing, remote, snapshot, state
+from .cluster import CONTAINER, LABEL_KEYS, Cluster, is_running, managed_id_of, runs_skypilot
 from .logs.job_log import JobLog
 from .snapshot import Snapshot
 from .state import Table
@@ -110,6 +110,15 @@ class ClusterPods:
     @answering
     def list_jobs(self, query: ListQuery) -> Answer[Sequence[Found[JobStatus]]]:
         return Found(listing.list_jobs(query.api, query.namespace))
+
+    def host_collection(self, namespace: str | None) -> str:
+        return path("pods", namespace)
+
+    def is_host(self, metadata: Json) -> bool:
+        return history.is_host(metadata) and managed_id_of({"metadata": metadata}) is None
+
+    def watch_host(self, access: Access, metadata: Json) -> Iterator[Answer[Sequence[Hosted]]]:
+        return history.watch_host(access, metadata, history.jobs_of)
 
 
 def state_of(query: Query, found: Found[Snapshot]) -> Found[JobStatus] | Unreachable:

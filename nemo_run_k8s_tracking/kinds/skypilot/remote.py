@@ -48,6 +48,7 @@ for name, source in order["modules"]:
     setattr(package, name, module)
 getattr(module, order["function"])(order["request"])
 """
+_IMPORTS = {"history": ("table",)}
 _NOT_EXECUTABLE = (None, 126, 127)
 _SILENCE_SECONDS = 8
 _LONGEST_HEADER = 64 << 20
@@ -70,9 +71,10 @@ def messages(
     module, _, name = function.partition(".")
     # Only the cancel needs the pod's packages. Without them Python starts faster.
     flags = "-E" if module == "cancel" else "-ISB"
-    seconds = _PROVISIONING_SECONDS if function == "table.watch" else 0
+    seconds = _PROVISIONING_SECONDS if name == "watch" else 0
     command = ["sh", "-c", _SHELL, "sh", str(seconds), flags, "-c", _LOADER]
-    order = {"modules": [_source("common"), _source(module)], "function": name, "request": request}
+    modules = ["common", *_IMPORTS.get(module, ()), module]
+    order = {"modules": list(map(_source, modules)), "function": name, "request": request}
     with _explaining_failures(api, pod, module):
         process = Process(
             api, pod["metadata"]["namespace"], pods.name(pod), container_of(pod), command

@@ -42,6 +42,7 @@ class Table:
     has_controller: bool | None = None
     has_earlier_tasks: bool | None = None
     has_later_tasks: bool | None = None
+    run_id: str | None = None  # A managed job's.
     first_lines: tuple[combined.NodeLine, ...] | None = None  # None with no combined log.
     problem: str | None = None
 
@@ -59,6 +60,7 @@ class Table:
             has_controller=message.get("has_controller"),
             has_earlier_tasks=message.get("has_earlier_tasks"),
             has_later_tasks=message.get("has_later_tasks"),
+            run_id=message.get("run_id"),
             first_lines=_parse_lines(message.get("first_lines")),
         )
 

@@ -1,6 +1,6 @@
 """Programs that are sent to a pod and run by its Python.
 
-Of this package, they import only `common.py`.
+Of this package, they import only `common.py`, and what `remote.py` sends along for them.
 
 Each message on stdout is a line of JSON, followed by as many raw bytes as its "size" says.
 """

@@ -20,8 +20,11 @@ ENDED = ("SUCCEEDED", "FAILED", "FAILED_SETUP", "FAILED_DRIVER", "CANCELLED")
 SEARCHED_BYTES = 4 << 20
 
 
-def read_rows(job_id: int | None, everything: bool) -> list[Json] | None:
-    """Return the job asked for, the latest and the unfinished ones; None with no table."""
+def read_rows(job_id: int | None, first_id: int | None) -> list[Json] | None:
+    """Return the job asked for, the latest, the unfinished ones and all from `first_id` on.
+
+    It returns None if there is no table.
+    """
     path = os.path.join(
         os.path.expanduser(os.environ.get("SKY_RUNTIME_DIR", "~")), ".sky", "jobs.db"
     )
@@ -36,9 +39,9 @@ def read_rows(job_id: int | None, everything: bool) -> list[Json] | None:
             return None
         database.text_factory = lambda text: text.decode(errors="replace")
         cursor = database.execute(
-            "SELECT * FROM jobs WHERE ? OR job_id IN (?, (SELECT MAX(job_id) FROM jobs))"
+            "SELECT * FROM jobs WHERE job_id >= ? OR job_id IN (?, (SELECT MAX(job_id) FROM jobs))"
             " OR status NOT IN (?, ?, ?, ?, ?) ORDER BY job_id",
-            (everything, job_id, *ENDED),
+            (first_id, job_id, *ENDED),
         )
         columns = [column[0] for column in cursor.description]
         return [
@@ -69,6 +72,8 @@ def controller() -> Json:
         "has_controller": b"MANAGED_JOB_ID" in ours or b"SERVE_REPLICA_ID" in ours,
         "has_earlier_tasks": task in tasks[1:],
         "has_later_tasks": task in tasks[:-1],
+        # It holds the time at which the controller took the job up, and outlasts recoveries.
+        "run_id": tasks[0].decode(errors="replace") or None,
     }
 
 
@@ -93,15 +98,15 @@ def first_lines(row: Json) -> list[str] | None:
 
 def snapshot(request: Json) -> Json:
     job_id = request.get("job_id")
-    everything = request.get("everything", False)
+    first_id = request.get("first_id")
     try:
-        rows = read_rows(job_id, everything)
+        rows = read_rows(job_id, first_id)
         started = [
             row for row in rows or [] if row["status"] not in ENDED and (row.get("pid") or 0) > 0
         ]
         dead = [row["job_id"] for row in started if not is_driver(row["pid"], row["job_id"])]
         if dead:  # It may have ended well since the rows were read.
-            rows = read_rows(job_id, everything)
+            rows = read_rows(job_id, first_id)
     except Exception as error:
         return {"error": str(error)}
     found: Json = {"rows": rows, "dead_drivers": dead, "oom_kills": oom_kills()}

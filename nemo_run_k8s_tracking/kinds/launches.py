@@ -1,0 +1,47 @@
+"""Telling a job's experiment and task from what NeMo Run leaves in the cluster. No I/O."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import yaml
+
+from ..model import Identity, Json
+
+EXPERIMENT_ANNOTATION = "nemo-run/experiment-id"
+TITLE_ANNOTATION = "nemo-run/experiment-title"
+TASK_ANNOTATION = "nemo-run/task"
+
+# NeMo Run's own id for an experiment: its title, and the time in seconds or nanoseconds.
+_DEFAULT_ID = r"(?P<id>(?P<title>[^/]+)_1[0-9]{9}(?:[0-9]{9})?)"
+_TASK_FOLDER = re.compile(rf"/{_DEFAULT_ID}/(?P<task>[^/]+)/")
+
+
+def from_executor(identity: Identity, task: str | None, executor_yaml: str | None) -> Identity:
+    """The task's folder lies in `experiments/TITLE/ID`."""
+    try:
+        executor = yaml.load(executor_yaml or "", yaml.BaseLoader)
+        experiment = str(executor["experiment_id"])
+        folder = re.search(f".*/experiments/(.+?)/{re.escape(experiment)}/", executor["job_dir"])
+    except (yaml.YAMLError, KeyError, TypeError):
+        return identity
+    return replace(identity, experiment=experiment, title=folder and folder[1], task=task)
+
+
+def from_resource(identity: Identity, annotations: Json, command: Sequence[str]) -> Identity:
+    """Our executor says it in annotations. NeMo Run's has the task's folder in its command."""
+    if experiment := annotations.get(EXPERIMENT_ANNOTATION):
+        return replace(
+            identity,
+            experiment=experiment,
+            title=annotations.get(TITLE_ANNOTATION),
+            task=annotations.get(TASK_ANNOTATION),
+        )
+    for word in command:
+        if folder := _TASK_FOLDER.search(word):
+            return replace(
+                identity, experiment=folder["id"], title=folder["title"], task=folder["task"]
+            )
+    return identity
