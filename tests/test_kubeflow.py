@@ -207,7 +207,7 @@ def test_cancel_names_what_is_left_and_the_record_keeps_the_outcome(api):
         job.cancel(wait=True, timeout=0)
     (deletion,) = [request.body for request in api.requests if request.method == "DELETE"]
     assert deletion == {
-        "propagationPolicy": "Foreground",
+        "propagationPolicy": "Background",
         "preconditions": {"uid": created["metadata"]["uid"]},
     }
     api.remove("pods", pod.json)

@@ -10,6 +10,7 @@ import socket
 import ssl
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,6 +83,7 @@ class FakeApi(http.server.ThreadingHTTPServer):
         self._certificate = self.authority.issue_cert(name)
         self.trust_clients_of(self.authority)
         self.accepts: Callable[[str], bool] = lambda token: token == "secret-token"
+        self.on_create: Callable[[Json], object] = lambda resource: None  # before the reply
         self.objects: dict[tuple[str, str, str], Json] = {}
         self.logs: dict[tuple[str, str], FakeLog] = {}
         self.refusals: list[Refusal] = []
@@ -261,6 +263,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                 {"resources": [{"name": kind} for kind in kinds], "message": ""},
             )
         namespace, plural, name, action = route.groups()
+        if request.method == "POST":
+            return self._create(request, plural, namespace)
         if not name:
             return self._collection(request, plural, namespace)
         if not (resource := api.objects.get((plural, namespace, name))):
@@ -276,6 +280,22 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if request.method == "DELETE":
             api.remove(plural, resource)
         return self.reply(200, resource)
+
+    def _create(self, request: Request, plural: str, namespace: str) -> None:
+        api = self.server
+        name = request.body["metadata"]["name"]
+        if (plural, namespace, name) in api.objects:
+            return self.reply(409, {"message": f'{plural} "{name}" already exists'})
+        given = {
+            "namespace": namespace,
+            "uid": str(uuid.uuid4()),
+            "creationTimestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        }
+        resource = {**request.body, "metadata": request.body["metadata"] | given}
+        if not request.get("dryRun"):
+            api.add(plural, resource)
+            api.on_create(resource)
+        return self.reply(201, resource)
 
     def _collection(self, request: Request, plural: str, namespace: str | None) -> None:
         selector = request.get("labelSelector", "")

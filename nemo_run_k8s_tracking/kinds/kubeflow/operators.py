@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...identity import Match, SeenReplica, match
 from ...kube import pods
 from ...kube.api import path
-from ...model import Identity, Json
+from ...model import Identity, Json, times
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Operator:
     container: str
     succeeded: str  # the condition's type
     gives_ranks: bool  # whether a pod's RANK variable is its node's rank
+    propagation: str  # of the deletion that cancels a job
 
     @property
     def plural(self) -> str:
@@ -44,6 +46,16 @@ class Operator:
             submitted_at=pods.created(resource),
         )
 
+    def stub_of(self, job: Identity) -> Json:
+        """Return what the identity tells of a resource that is gone."""
+        metadata = {
+            "name": job.cluster,
+            "namespace": job.namespace,
+            "uid": job.uid,
+            "creationTimestamp": times.rfc3339(job.submitted_at or 0),
+        }
+        return {"metadata": metadata}
+
 
 TRAINING_OPERATOR = Operator(
     kind="pytorchjob",
@@ -53,6 +65,7 @@ TRAINING_OPERATOR = Operator(
     container="pytorch",
     succeeded="Succeeded",
     gives_ranks=True,
+    propagation="Foreground",  # The resource then outlives its pods.
 )
 TRAINER = Operator(
     kind="trainjob",
@@ -62,6 +75,8 @@ TRAINER = Operator(
     container="node",
     succeeded="Complete",
     gives_ranks=False,
+    # Trainer goes on making the pods of a TrainJob that waits for its pods to go.
+    propagation="Background",
 )
 
 
@@ -76,6 +91,35 @@ def is_member(job: Identity, pod: Json) -> bool:
     return (
         match(job, SeenReplica(owner_uids=direct, created_at=pods.created(pod))) is not Match.OTHER
     )
+
+
+def missing_pods(resource: Json, present: Iterable[str]) -> list[str]:
+    """Name the pods that the spec calls for and that are not present.
+
+    A TrainJob's are named without their random ends.
+    """
+    spec = resource.get("spec") or {}
+    name = pods.name(resource)
+    expected = [
+        f"{name}-{role.lower()}-{index}"
+        for role, replicas in spec.get("pytorchReplicaSpecs", {}).items()
+        for index in range(replicas.get("replicas", 1))
+    ]
+    nodes = spec.get("trainer", {}).get("numNodes") or 0
+    expected += [f"{name}-node-0-{index}" for index in range(nodes)]
+    names = set(present)
+    if len(names) >= len(expected):  # Some runtimes give a node another name, such as `launcher`.
+        return []
+    stems = names | {each.rpartition("-")[0] for each in names}
+    return [pod for pod in expected if pod not in stems]
+
+
+def runtime_of(resource: Json) -> tuple[str, str] | None:
+    """Return the kind and the name of a TrainJob's runtime."""
+    reference = (resource.get("spec") or {}).get("runtimeRef") or {}
+    kind = reference.get("kind", "ClusterTrainingRuntime")
+    is_trainers_own = reference.get("apiGroup", TRAINER.group) == TRAINER.group
+    return (kind, reference["name"]) if reference.get("name") and is_trainers_own else None
 
 
 def rank_of(pod: Json) -> str | None:

@@ -8,39 +8,24 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ...identity import RESOURCE_SLACK, Match, SeenJob, match
-from ...kube import discovery, events, pods, watch
+from ...kube import discovery, pods, watch
 from ...kube.api import Api, path
-from ...kube.logs.selection import Labelled
-from ...model import Identity, JobStatus, Json, State
+from ...model import JobStatus, Json, State
 from ...model.answers import Absent, Answer, Facts, Found, Quality, Refused
 from ...model.errors import ForbiddenError, NotFoundError, RejectedError
 from ...streams import retry
 from ..container_log import ContainerLogs
 from ..protocols import KUBERNETES, Log, answering
 from ..query import ListQuery, LogRequest, Query
-from .operators import Operator, is_member, rank_of
-from .state import status_of
+from . import reading
+from .memory import Memory
+from .operators import Operator, is_member
+from .replica_logs import LogOfAllReplicas, Members
+from .state import end_of, status_of
 
 
 def is_installed(api: Api, operator: Operator) -> bool:
     return discovery.serves(api, operator.api_version, operator.plural)
-
-
-class _Members(Labelled):
-    """A job's pods, or the one of that rank."""
-
-    def __init__(
-        self, api: Api, operator: Operator, job: Identity, rank: int | None = None
-    ) -> None:
-        super().__init__(api, job.namespace or "", f"{operator.label}={job.cluster}")
-        self._job = job
-        self._rank = rank
-
-    def pods(self, budget: retry.Budget) -> Sequence[Json]:
-        members = [pod for pod in super().pods(budget) if is_member(self._job, pod)]
-        if self._rank is None:
-            return members
-        return [pod for pod in members if rank_of(pod) == str(self._rank)]
 
 
 class Resources:
@@ -54,13 +39,19 @@ class Resources:
     @answering
     def read_state(self, query: Query) -> Answer[JobStatus]:
         found = self._resource(query)
-        if not isinstance(found, Found):
+        if isinstance(found, Found):
+            job = self._operator.identity_of(found.reading)
+        elif found.final:  # The very resource that we knew has gone.
+            job = query.identity
+        else:
             return found
-        members = self._members(query, found.reading).pods(query.budget)
-        status = status_of(self._operator, found.reading, members)
-        return found.giving(
-            events.explained(query.api, status, members, self._operator.container_of)
-        )
+        members = Members(query.api, self._operator, job).pods(query.budget)
+        memory = Memory.of(query.hint).with_pods(self._operator, members)
+        if isinstance(found, Found):
+            status = reading.of_resource(query.api, self._operator, found.reading, members, memory)
+            return Found(status, facts=replace(found.facts, hint=memory))
+        end = reading.of_deleted(query.api, self._operator, job, members, memory)
+        return Found(end, facts=Facts(hint=memory)) if end else found
 
     def watch(self, query: Query, min_interval: Callable[[], float]) -> Iterator[Answer[JobStatus]]:
         name = query.identity.cluster
@@ -106,21 +97,23 @@ class Resources:
                 else None
             )
 
-        return found.giving(
-            ContainerLogs(query.api, members, self._operator.container, request, node_of)
-        )
+        log = ContainerLogs(query.api, members, self._operator.container, request, node_of)
+        reaches_the_end = request.follow or end_of(self._operator, resource)
+        if reaches_the_end and request.node is None:
+            return found.giving(LogOfAllReplicas(log, members, resource))
+        return found.giving(log)
 
     @answering
     def cancel(self, query: Query) -> Answer[JobStatus | None]:
-        """Deleting is Kubeflow's only cancel.
-
-        In the foreground, so that the resource outlives its pods.
-        """
+        """Deleting is Kubeflow's only cancel."""
         before = self.read_state(query)
         if not isinstance(before, Found) or before.reading.finished:
             return before
         job = query.identity
-        options = {"propagationPolicy": "Foreground", "preconditions": {"uid": job.uid}}
+        options = {
+            "propagationPolicy": self._operator.propagation,
+            "preconditions": {"uid": job.uid},
+        }
         try:
             query.api.call("DELETE", self._operator.path(job.namespace, job.cluster), options)
         except NotFoundError:
@@ -133,6 +126,7 @@ class Resources:
             confirmed=True,
             reason="Cancelled",
             message="The job was cancelled.",
+            exit_code=None,
             ended_at=time.time(),
         )
         return before.giving(end)
@@ -141,13 +135,12 @@ class Resources:
     def survivors(self, query: Query) -> Answer[Sequence[str]]:
         job = query.identity
         found = self._resource(query)
-        members = _Members(query.api, self._operator, job).pods(retry.PLAIN)
+        members = Members(query.api, self._operator, job).pods(retry.PLAIN)
         left = []
         if isinstance(found, Found) and pods.terminating(found.reading):
             left.append(f"{job.kind}/{job.cluster}")
-        elif isinstance(
-            found, Found
-        ):  # It ended by itself, and stays with the pods that have ended.
+        elif isinstance(found, Found):
+            # It ended by itself, and stays with the pods that have ended.
             members = [pod for pod in members if not pods.has_ended(pod)]
         return Found(left + [f"pod/{pods.name(pod)}" for pod in members])
 
@@ -177,8 +170,8 @@ class Resources:
             jobs.append(Found(status_of(operator, resource, members)))
         return Found(jobs)
 
-    def _members(self, query: Query, resource: Json, rank: int | None = None) -> _Members:
-        return _Members(query.api, self._operator, self._operator.identity_of(resource), rank)
+    def _members(self, query: Query, resource: Json, rank: int | None = None) -> Members:
+        return Members(query.api, self._operator, self._operator.identity_of(resource), rank)
 
     def _resource(self, query: Query) -> Found[Json] | Absent:
         known = query.identity

@@ -7,20 +7,27 @@ from dataclasses import replace
 
 from ...kube import pods
 from ...kube.pods import Finding
-from ...model import JobStatus, Json, State, times
+from ...model import GONE, JobStatus, Json, State, times
 from ..protocols import KUBERNETES
-from .operators import Operator
+from . import crashes
+from .crashes import Crash
+from .operators import Operator, runtime_of
 
-_STOPPED_FROM_OUTSIDE = (137, 143)
+_DELETED = Finding(State.CANCELLED, "Cancelled", "The job was deleted before it ended.")
 
 
-def status_of(operator: Operator, resource: Json, members: Sequence[Json]) -> JobStatus:
-    end = pods.condition(resource, "Failed") or pods.condition(resource, operator.succeeded)
-    declared = _declared(operator, resource, members)
+def status_of(
+    operator: Operator, resource: Json, members: Sequence[Json], earlier: Sequence[Crash] = ()
+) -> JobStatus:
+    """`earlier` has the crashes that the pods may no longer show."""
+    end = end_of(operator, resource)
+    declared = _declared(operator, resource, members, earlier)
     finding = declared or _from_pods(operator, resource, members)
     running = finding.reason is None and _says_running(resource)
     summaries = tuple(map(pods.summary, members))
     held_gpus = sum(pod.gpus for pod in summaries if pod.phase == "Running" and not pod.terminating)
+    restarts = [each.restarts for pod in summaries for each in pod.containers]
+    restarts += [crash.restarts for crash in earlier]
     return JobStatus(
         **vars(finding),
         confirmed=bool(declared) or not members or running,
@@ -31,31 +38,66 @@ def status_of(operator: Operator, resource: Json, members: Sequence[Json]) -> Jo
         namespace=resource["metadata"]["namespace"],
         pods=summaries,
         idle_gpus=held_gpus if end else 0,
-        restarts=max((each.restarts for pod in summaries for each in pod.containers), default=0),
+        restarts=max(restarts, default=0),
         submitted_at=pods.created(resource),
         started_at=times.unix((resource.get("status") or {}).get("startTime")),
         ended_at=times.unix(end.get("lastTransitionTime")) if end else None,
     )
 
 
-def _declared(operator: Operator, resource: Json, members: Sequence[Json]) -> Finding | None:
+def status_of_deleted(
+    operator: Operator, resource: Json, members: Sequence[Json], earlier: Sequence[Crash]
+) -> JobStatus:
+    """Return the end of a job that was deleted with no end among its conditions.
+
+    Under a TTL of 0, the Training Operator itself does that to a job that has passed a limit.
+    """
+    status = status_of(operator, resource, members, earlier)
+    policy = _run_policy(resource)
+    limit = policy.get("backoffLimit")
+    may_be_the_operators_doing = (
+        policy.get("ttlSecondsAfterFinished") == 0
+        and (limit is not None or "activeDeadlineSeconds" in policy)
+        and not pods.terminating(resource)
+    )
+    finding = _DELETED
+    cause = crashes.cause(earlier)
+    restarts = sum({crash.pod: crash.restarts for crash in earlier}.values())
+    if may_be_the_operators_doing and cause and limit is not None and restarts >= limit:
+        finding = _after("The job was deleted as it reached its backoff limit", cause)
+    elif may_be_the_operators_doing:
+        message = "The job was deleted before it had an end: by a user, or for passing a limit."
+        finding = Finding(State.UNKNOWN, GONE, message)
+    return replace(status, **vars(finding), confirmed=not may_be_the_operators_doing)
+
+
+def end_of(operator: Operator, resource: Json) -> Json | None:
+    return pods.condition(resource, "Failed") or pods.condition(resource, operator.succeeded)
+
+
+def is_suspended(resource: Json) -> bool:
+    return bool(
+        pods.condition(resource, "Suspended")
+        or (resource.get("spec") or {}).get("suspend")
+        or _run_policy(resource).get("suspend")
+    )
+
+
+def _run_policy(resource: Json) -> Json:
+    return (resource.get("spec") or {}).get("runPolicy") or {}
+
+
+def _declared(
+    operator: Operator, resource: Json, members: Sequence[Json], earlier: Sequence[Crash]
+) -> Finding | None:
     """Return the state where the resource itself settles it."""
     if failed := pods.condition(resource, "Failed"):
-        message = failed.get("message") or "The job failed."
-        cause = _first_death(operator, members)
-        if cause and cause.reason != pods.DELETED:
-            return replace(cause, message=f"{message.rstrip('.')}. {cause.message}")
-        return Finding(State.FAILED, failed.get("reason") or "Failed", message)
+        return _failure(failed, crashes.of_pods(operator, members), earlier)
     if pods.condition(resource, operator.succeeded):
         return Finding(State.SUCCEEDED, None, "The job succeeded.", 0)
     if pods.terminating(resource):
-        return Finding(State.CANCELLED, "Cancelled", "The job was deleted before it ended.")
-    spec = resource.get("spec") or {}
-    if (
-        pods.condition(resource, "Suspended")
-        or spec.get("suspend")
-        or spec.get("runPolicy", {}).get("suspend")
-    ):
+        return _DELETED
+    if is_suspended(resource):
         if queue := pods.labels_of(resource).get("kueue.x-k8s.io/queue-name"):
             return Finding(
                 State.PENDING,
@@ -64,46 +106,70 @@ def _declared(operator: Operator, resource: Json, members: Sequence[Json]) -> Fi
             )
         return Finding(State.PENDING, "Suspended", "The job is suspended.")
     if restarting := pods.condition(resource, "Restarting"):
-        return Finding(
-            State.STARTING, "Restarting", restarting.get("message") or "The job is restarting."
-        )
+        message = restarting.get("message") or "The job is restarting."
+        cause = crashes.cause(crashes.recent([*earlier, *crashes.of_pods(operator, members)]))
+        finding = _after(message, cause) if cause else Finding(State.STARTING, None, message)
+        return replace(finding, state=State.STARTING, reason="Restarting")
     return None
 
 
+def _failure(condition: Json, shown: Sequence[Crash], earlier: Sequence[Crash]) -> Finding:
+    reason = condition.get("reason") or "Failed"
+    message = condition.get("message") or "The job failed."
+    ended_at = times.unix(condition.get("lastTransitionTime"))
+    suspects = [crash for crash in shown if crash.is_final]
+    if "deadline" not in f"{reason} {message}".lower():
+        suspects += crashes.recent([*earlier, *shown], ended_at)
+    cause = crashes.cause(suspects)
+    return _after(message, cause) if cause else Finding(State.FAILED, reason, message)
+
+
+def _after(message: str, cause: Crash) -> Finding:
+    return replace(cause.finding, message=f"{message.rstrip('.')}. {cause.finding.message}")
+
+
+def _crash_loop(operator: Operator, members: Sequence[Json]) -> Finding | None:
+    """One finding for the pause between two runs, whether the kubelet says ended or waiting."""
+    paused = [
+        pod
+        for pod in members
+        if not pods.terminating(pod) and pods.wait(pod, operator.container_of(pod))
+    ]
+    cause = crashes.cause(crashes.of_pods(operator, paused))
+    if not cause:
+        return None
+    message = (
+        f"{cause.finding.message} It has been restarted {cause.restarts} "
+        f"{'time' if cause.restarts == 1 else 'times'}, and will be again; "
+        "`nemo-k8s logs` shows the run that crashed."
+    )
+    return Finding(State.STARTING, "CrashLoopBackOff", message, cause.finding.exit_code)
+
+
 def _from_pods(operator: Operator, resource: Json, members: Sequence[Json]) -> Finding:
+    if loop := _crash_loop(operator, members):
+        return loop
     if wait := pods.foremost_wait(members, operator.container_of):
         return wait
     if any(pods.phase(pod) == "Running" for pod in members) or pods.condition(resource, "Running"):
         return Finding(State.RUNNING, None, "The job is running.")
     if members:
-        cause = _first_death(operator, members)
-        message = cause.message if cause else "Its pods have ended."
+        cause = crashes.cause(crashes.of_pods(operator, members))
+        message = cause.finding.message if cause else "Its pods have ended."
         return Finding(
             State.RUNNING,
             "AwaitingOperator",
             f"{message} The operator has yet to restart or end the job.",
         )
-    return Finding(
-        State.PENDING,
-        "Created",
-        "The job has no pods yet. If that lasts, check that its operator runs.",
-    )
+    check = "that its operator runs"
+    if runtime := runtime_of(resource):
+        kind, name = runtime
+        check = f"that its {kind} {name!r} exists, and {check}"
+    message = f"The job has no pods yet. If that lasts, check {check}."
+    return Finding(State.PENDING, "Created", message)
 
 
 def _says_running(resource: Json) -> bool:
     """A TrainJob has no Running condition, but counts its active jobs."""
     jobs = (resource.get("status") or {}).get("jobsStatus") or []
     return bool(pods.condition(resource, "Running")) or any(each.get("active") for each in jobs)
-
-
-def _first_death(operator: Operator, members: Sequence[Json]) -> Finding | None:
-    """Return the failure that is likeliest to have caused the others."""
-
-    def is_consequence(death: Finding) -> tuple[bool, bool]:
-        stopped = death.reason == "ContainerFailed" and death.exit_code in _STOPPED_FROM_OUTSIDE
-        return death.reason == pods.DELETED, stopped
-
-    deaths = filter(None, (pods.death(pod, operator.container_of(pod)) for pod in members))
-    return min(
-        (each for each in deaths if each.state is State.FAILED), key=is_consequence, default=None
-    )
