@@ -29,10 +29,13 @@ class Channels:
         url = "ws" + api.context.server.removeprefix("http") + path
         api.attempt(lambda client: self._connect(client, url))
 
-    def send(self, channel: int, data: bytes) -> None:
-        # If the far end has closed, the next read says why.
-        with contextlib.suppress(OSError, websocket.WebSocketException):
+    def send(self, channel: int, data: bytes) -> bool:
+        """Return whether it went. If the far end has closed, the next read says why."""
+        try:
             self._websocket.send_binary(bytes([channel]) + data)
+        except (OSError, websocket.WebSocketException):
+            return False
+        return True
 
     def messages(self, silence: float) -> Iterator[tuple[int, bytes]]:
         """Yield each message that is not empty, with its channel, until the far end closes."""

@@ -52,8 +52,9 @@ class Process:
         url = f"{path('pods', namespace, pod)}/exec?{urlencode(query, doseq=True)}"
         self._channels = Channels(api, url)
 
-    def write(self, data: bytes) -> None:
-        self._channels.send(_STDIN, data)
+    def write(self, data: bytes) -> bool:
+        """Return whether it went. If not, `output` says why."""
+        return self._channels.send(_STDIN, data)
 
     def output(self, silence: float) -> Iterator[bytes]:
         """Yield stdout. It returns only if the command succeeded."""

@@ -4,6 +4,9 @@ The watch carries metadata only, since one SkyPilot pod is 64 KB, and keeps no c
 a subscriber that its object has changed, and the subscriber reads that itself. So a missed event
 costs time and never a wrong answer: subscribers also read again at intervals, which are short while
 there is no watch to be had.
+
+Where an object may be deleted before anyone could read it, a watch of `Whole` objects hands the
+subscriber the events themselves.
 """
 
 from __future__ import annotations
@@ -13,6 +16,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from ..model import Json
@@ -31,7 +35,15 @@ _EVENTS_OF_METADATA = (
 )
 
 _lock = threading.Lock()
-_watches: dict[tuple[Api, str], _Watch] = {}
+_watches: dict[tuple[Api, str | Whole], _Watch] = {}
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A collection whose objects, or those that have the label, are wanted in full."""
+
+    path: str
+    label: str = ""
 
 
 class Subscription:
@@ -39,8 +51,16 @@ class Subscription:
         self.concerns = concerns
         self.changed = threading.Event()
         self.watches: list[_Watch] = []
+        self.heard: list[Json] = []
         self._min_interval = min_interval
         self._read_at = time.monotonic()
+
+    def take_events(self) -> list[Json]:
+        """Return the events of whole objects since the last call."""
+        with _lock:
+            taken = self.heard
+            self.heard = []
+        return taken
 
     def is_due(self) -> bool:
         """Whether it is time to read again. The caller must then do so."""
@@ -66,7 +86,7 @@ class Subscription:
 @contextlib.contextmanager
 def subscribe(
     api: Api,
-    collections: Sequence[str],
+    collections: Sequence[str | Whole],
     concerns: Callable[[Json], bool],
     min_interval: Callable[[], float],
 ) -> Iterator[Subscription]:
@@ -93,7 +113,7 @@ def subscribe(
 class _Watch:
     """One thread and one connection."""
 
-    def __init__(self, api: Api, collection: str) -> None:
+    def __init__(self, api: Api, collection: str | Whole) -> None:
         self.collection = collection
         self.subscriptions: set[Subscription] = set()
         self.is_live = False
@@ -133,34 +153,42 @@ class _Watch:
                 if event["type"] == "ERROR":
                     self._version = None
                     return
-                metadata = event["object"]["metadata"]
-                self._version = metadata.get("resourceVersion")
+                self._version = event["object"]["metadata"].get("resourceVersion")
                 if event["type"] != "BOOKMARK":
-                    self._wake(metadata)
+                    self._wake(event)
 
     def _current_version(self) -> str:
-        first_page = f"{self.collection}?limit=1"
+        path = self.collection.path if isinstance(self.collection, Whole) else self.collection
+        first_page = f"{path}?limit=1"
         listing = self._api.call("GET", first_page, accept=_LIST_OF_METADATA, budget=retry.ONCE)
         return str(listing["metadata"]["resourceVersion"])
 
-    def _wake(self, metadata: Json | None) -> None:
-        """Wake those whom the object concerns; with None, all."""
+    def _wake(self, event: Json | None) -> None:
+        """Wake those whom the event concerns; with None, all."""
         with _lock:
             for subscription in self.subscriptions:
-                if metadata is None or subscription.concerns(metadata):
-                    subscription.changed.set()
+                if event and not subscription.concerns(event["object"]["metadata"]):
+                    continue
+                if event and isinstance(self.collection, Whole):
+                    subscription.heard.append(event)
+                subscription.changed.set()
 
 
 @contextlib.contextmanager
-def events(api: Api, collection: str, version: str) -> Iterator[Iterator[Json]]:
-    """Open one watch of the objects' metadata. The server ends it after a few minutes."""
+def events(api: Api, collection: str | Whole, version: str) -> Iterator[Iterator[Json]]:
+    """Open one watch, as a rule of metadata. The server ends it after a few minutes."""
     query = {
         "watch": "true",
         "resourceVersion": version,
         "allowWatchBookmarks": "true",
         "timeoutSeconds": _WATCH_SECONDS,
     }
-    response = api.open("GET", f"{collection}?{urlencode(query)}", {"Accept": _EVENTS_OF_METADATA})
+    accept = _EVENTS_OF_METADATA
+    if isinstance(collection, Whole):
+        accept = "application/json"
+        query["labelSelector"] = collection.label
+        collection = collection.path
+    response = api.open("GET", f"{collection}?{urlencode(query)}", {"Accept": accept})
     with contextlib.closing(response):
         yield _events(response.chunks(_WATCH_SECONDS + _RESYNC_SECONDS))
 

@@ -13,7 +13,7 @@ from ...kube.api import Api, path
 from ...model import JobStatus, Json, State
 from ...model.answers import Absent, Answer, Facts, Found, Quality, Refused
 from ...model.errors import ForbiddenError, NotFoundError, RejectedError
-from ...streams import retry
+from ...streams import retry, scope
 from ..container_log import ContainerLogs
 from ..protocols import KUBERNETES, Log, answering
 from ..query import ListQuery, LogRequest, Query
@@ -22,6 +22,8 @@ from .memory import Memory
 from .operators import Operator, is_member
 from .replica_logs import LogOfAllReplicas, Members
 from .state import end_of, status_of
+
+_LAST_EVENTS_SECONDS = 1.0
 
 
 def is_installed(api: Api, operator: Operator) -> bool:
@@ -62,10 +64,26 @@ class Resources:
                 (metadata.get("labels") or {}).get(self._operator.label),
             )
 
-        collections = [self._operator.path(query.namespace), path("pods", query.namespace)]
+        collections = [
+            watch.Whole(self._operator.path(query.namespace)),
+            watch.Whole(path("pods", query.namespace), self._operator.label),
+        ]
+        memory = Memory.of(query.hint)
         with watch.subscribe(query.api, collections, concerns, min_interval) as changes:
+
+            def read() -> Answer[JobStatus]:
+                nonlocal memory
+                memory = memory.with_events(self._operator, query.identity, changes.take_events())
+                return self.read_state(replace(query, hint=memory))
+
             while True:
-                yield self.read_state(query)
+                answer = read()
+                if isinstance(answer, Absent):  # The read may have overtaken the last events.
+                    scope.sleep(_LAST_EVENTS_SECONDS)
+                    answer = read()
+                if isinstance(answer, Found):
+                    memory = Memory.of(answer.facts.hint)
+                yield answer
                 changes.wait()
 
     @answering

@@ -153,7 +153,8 @@ def _upload(api: Api, pod: Json, archive: Path, destination: str) -> None:
         process = Process(api, namespace, pods.name(pod), _CONTAINER, command)
         with contextlib.closing(process), archive.open("rb") as stream:
             while block := stream.read(_BLOCK_BYTES):
-                process.write(block)
+                if not process.write(block):
+                    break
             for _ in process.output(_UNPACK_SECONDS):
                 pass
 
