@@ -6,11 +6,11 @@ import os
 
 from .. import targets
 from ..kinds.query import Access, ListQuery, LogRequest
-from ..model import JobStatus, times
-from ..model.errors import UsageError, WaitTimeoutError
+from ..model import Diagnosis, JobStatus, times
+from ..model.errors import StalledError, UsageError, WaitTimeoutError
 from ..streams import scope
 from ..streams.channel import LogStream
-from ..tracking import cancel, listing, logs
+from ..tracking import activity, cancel, diagnosing, listing, logs
 from ..tracking import wait as waiting
 from ..tracking.tracker import Tracker
 
@@ -33,7 +33,14 @@ class Job:
         """Ask for the state now. Raises CannotAskError or NotFoundError if no source can answer."""
         status = self._tracker.require(self._tracker.read())
         self._tracker.keep_log_of_end()
-        return status
+        return with_what_the_log_shows(self._tracker, status)
+
+    def diagnose(self) -> Diagnosis:
+        """Say why the job failed, and where. The `category` is None if nothing shows a failure.
+
+        Raises CannotAskError or NotFoundError if no source can answer.
+        """
+        return diagnosing.diagnose(self._tracker, self._tracker.require(self._tracker.read()))
 
     def logs(
         self, *, follow: bool = False, tail: int | None = None, node: int | None = None
@@ -94,7 +101,13 @@ def list_jobs(
 
     A cluster that cannot be asked still has a row.
     """
-    return listing.list_jobs(ListQuery(Access(namespace, context, kubeconfig), all_namespaces))
+    access = Access(namespace, context, kubeconfig)
+    return activity.observe_listed(listing.list_jobs(ListQuery(access, all_namespaces)), access)
+
+
+def with_what_the_log_shows(tracker: Tracker, status: JobStatus) -> JobStatus:
+    """Add a failed job's cause, or a running job's progress."""
+    return activity.observe(tracker, diagnosing.explain(tracker, status))
 
 
 def log_request(follow: bool, tail: int | None, node: int | None) -> LogRequest:
@@ -106,8 +119,12 @@ def log_request(follow: bool, tail: int | None, node: int | None) -> LogRequest:
 
 
 def wait(
-    tracker: Tracker, timeout: times.Duration | None, show: waiting.Show = lambda status: None
+    tracker: Tracker,
+    timeout: times.Duration | None,
+    show: waiting.Show = lambda status: None,
+    stall_seconds: float | None = None,
 ) -> JobStatus:
+    """Raises WaitTimeoutError; with `stall_seconds`, also StalledError."""
     seconds = None if timeout is None else times.parse_duration(timeout, "--timeout")
 
     def late() -> WaitTimeoutError:
@@ -118,6 +135,26 @@ def wait(
 
     status = tracker.last
     if not (status and status.confirmed and status.finished):
-        status = scope.within(seconds, lambda: waiting.for_end(tracker, show), late)
+        status = scope.within(seconds, lambda: _for_end(tracker, show, stall_seconds), late)
     tracker.keep_log_of_end()
-    return status
+    return diagnosing.explain(tracker, status)
+
+
+def _for_end(tracker: Tracker, show: waiting.Show, stall_seconds: float | None) -> JobStatus:
+    if stall_seconds is None:
+        return waiting.for_end(tracker, show)
+
+    def raise_on_stall() -> None:
+        silence = times.age(activity.await_silence(tracker, stall_seconds))
+        raise StalledError(
+            f"{tracker} has written nothing for {silence}. It is still running; "
+            "`nemo-k8s stacks` shows where each rank stands"
+        )
+
+    ends: list[JobStatus] = []
+    with scope.Threads() as threads:
+        threads.start(raise_on_stall)
+        # An error in either thread ends this one too, and is raised as the block is left.
+        threads.start(lambda: ends.append(waiting.for_end(tracker, show))).join()
+    scope.check()
+    return ends[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..model import GONE, JobStatus, State
-from ..model.errors import NotFoundError, TrackingError, UsageError, WaitTimeoutError
+from ..model.errors import NotFoundError, StalledError, TrackingError, UsageError, WaitTimeoutError
 
 CANNOT_ASK = 1
 USAGE = 2
@@ -11,12 +11,18 @@ FAILED = 100
 NOT_FINISHED = 101
 NOT_FOUND = 102
 CANCELLED = 103
+STALLED = 104
 INTERRUPTED = 130
 BROKEN_PIPE = 141
 
 
 def for_error(error: TrackingError) -> int:
-    codes = {UsageError: USAGE, NotFoundError: NOT_FOUND, WaitTimeoutError: NOT_FINISHED}
+    codes = {
+        UsageError: USAGE,
+        NotFoundError: NOT_FOUND,
+        WaitTimeoutError: NOT_FINISHED,
+        StalledError: STALLED,
+    }
     return next((code for kind, code in codes.items() if isinstance(error, kind)), CANNOT_ASK)
 
 

@@ -42,7 +42,9 @@ def exit_when_stdout_closes() -> None:
 
 def say_end(job: str, status: JobStatus) -> None:
     unsure = "" if status.confirmed or status.state is State.UNKNOWN else ", unconfirmed"
-    notices.say("\n  ".join((f"{job} is {status.state}{unsure}. {status.message}", *status.notes)))
+    cause = [status.cause.summary] if status.cause else []
+    end = f"{job} is {status.state}{unsure}. {status.message}"
+    notices.say("\n  ".join((end, *cause, *status.notes)))
 
 
 def write_json(value: object) -> None:

@@ -1,1 +1,11 @@
-"""Why a job failed, and how far it got, from the text of its log. No I/O."""
+"""Why a job failed, and how far it got, from the text of its log. No I/O.
+
+    excerpt.py      keeps the parts of a log that can matter, in bounded memory
+    events.py       turns one node's lines into errors and exits; `tracebacks.py` reads the errors
+    signatures.py   says what an error is, and whether it is only the consequence of another
+    processes.py    says how each process ended, and drops what was survived
+    verdict.py      picks the process where it began
+    outcome.py      puts Kubernetes' evidence and the job's state before all of that
+
+No rule compares the clocks of two nodes.
+"""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -14,6 +14,7 @@ from . import text
 
 # Enough for a few reports, with a checkpoint's chatter after them.
 TAIL_BYTES = 32 << 10
+TAIL_LINES = 100
 
 _REPORTS_COMPARED = 20
 _STALL_FACTOR = 10
@@ -49,7 +50,8 @@ _TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:[.,](\d{1,9}))?")
 _NOT_TRAINING = re.compile(
     r"\b(?:val|validat\w+|eval|evaluat\w+|testing|saving|saved|loading|loaded)\b", re.IGNORECASE
 )
-_NESTED_BAR_END = b"\x1b[A"  # Hugging Face draws its evaluation's bar below that of the training.
+# Hugging Face draws its evaluation's bar below that of the training, and then goes up again.
+_NESTED_BAR = re.compile(rb"\r[^\r\n]{0,400}\x1b\[A")
 _COUNTS_FROM_ZERO = "Training epoch"
 
 
@@ -63,10 +65,20 @@ class _Report:
 
 def read(tail: bytes) -> Progress | None:
     """Return what the last lines of a log report; None if they are in no known format."""
+    lines = list(text.lines(text.decode(_NESTED_BAR.sub(b"", tail[-TAIL_BYTES:]))))
+    return of_lines(line.text for line in reversed(lines))
+
+
+def step_in(line: str) -> int | None:
+    report = _report_in(line)
+    return report.step if report else None
+
+
+def of_lines(latest_first: Iterable[str]) -> Progress | None:
     reports: list[_Report] = []  # the latest first
     loss = None
     step_time = None
-    for line in _latest_first(tail):
+    for line in latest_first:
         report = _report_in(line)
         if loss is None and (found := _LOSS.search(line)) and _is_training(line, found.start()):
             loss = float(found["loss"])
@@ -102,12 +114,6 @@ def stall_seconds(progress: Progress | None) -> float:
 
 def is_stalled(progress: Progress | None, silent_seconds: float) -> bool:
     return silent_seconds > stall_seconds(progress)
-
-
-def _latest_first(tail: bytes) -> Iterator[str]:
-    for raw in reversed(tail[-TAIL_BYTES:].splitlines()):
-        if not raw.endswith(_NESTED_BAR_END):
-            yield text.parse(raw.decode(errors="replace")).text
 
 
 def _report_in(line: str) -> _Report | None:

@@ -39,6 +39,10 @@ class WaitTimeoutError(TrackingError, TimeoutError):
         self.status = status
 
 
+class StalledError(TrackingError):
+    """The job still runs, and has written nothing for as long as the wait was to allow."""
+
+
 class NotConfiguredError(CannotAskError):
     """This source is not set up on this machine, so its silence hides nothing."""
 

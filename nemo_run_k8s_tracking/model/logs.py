@@ -61,13 +61,14 @@ class Chunk:
     """Whole lines of one stream; only the last may be unfinished.
 
     `offset` is its place in the file, where there is one. `stamps` has the kubelet's time for each
-    line.
+    line, and `written_at` is when the stream's file last grew.
     """
 
     origin: Origin
     data: bytes
     offset: int | None = None
     stamps: Sequence[bytes] = ()
+    written_at: float | None = None
 
 
 Emit = Callable[[Chunk | Gap], None]

@@ -88,6 +88,11 @@ def _echo(value: object) -> str:
     return repr(text if len(text) <= _LONGEST_ECHO else f"{text[:_LONGEST_ECHO]}...")
 
 
+def brief(seconds: float) -> str:
+    """Like `age`, for a span that may be a fraction of a second."""
+    return f"{seconds:.3g}s" if seconds < 60 else age(seconds)
+
+
 def age(seconds: float) -> str:
     """Return a span in its two largest units, such as `3h12m`."""
     minutes, second = divmod(max(0, int(seconds)), 60)

@@ -17,7 +17,7 @@ from ..streams import lines, notices
 from ..streams.channel import Channel
 from ..targets import app_ids, launched
 from ..targets.experiments import Experiment
-from ..tracking import cancel, logs, wait
+from ..tracking import cancel, diagnosing, logs, wait
 from ..tracking.tracker import Tracker
 from . import local, stdout
 
@@ -62,6 +62,14 @@ class App:
 
     def status(self) -> JobStatus:
         """Return the state, which is UNKNOWN with no source while none answers."""
+        return self._explained(self._read())
+
+    def _explained(self, status: JobStatus) -> JobStatus:
+        with reporting(f"cannot diagnose {self.tracker}"):
+            return diagnosing.explain(self.tracker, status)
+        return status
+
+    def _read(self) -> JobStatus:
         tracker = self.tracker
         if end := tracker.stored_end():
             return end
@@ -93,6 +101,9 @@ class App:
         self._printed_at = time.monotonic()
         while self._printers and time.monotonic() - self._printed_at < _STALLED_LOG_SECONDS:
             time.sleep(0.05)
+        end = self._explained(end)
+        if end.cause:
+            self.tracker.inquiry.once.say(f"{self.tracker} failed. {end.cause.summary}")
         self._remember(end)  # The end that NeMo Run is told is the one waited for.
 
     def cancel(self) -> None:

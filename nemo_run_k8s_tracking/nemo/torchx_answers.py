@@ -28,13 +28,25 @@ def description(app_id: str, role: str, status: JobStatus, ui_url: str | None = 
         app_id=app_id,
         state=state,
         num_restarts=status.restarts,
-        msg=status.message
+        msg=_message(status)
         + ("" if status.confirmed or status.state is State.UNKNOWN else " (unconfirmed)"),
         structured_error_msg=error,
         ui_url=ui_url,
         roles=[Role(name=role, image="", num_replicas=1)],
         roles_statuses=[RoleStatus(role, replicas=[replica])],
     )
+
+
+def _message(status: JobStatus) -> str:
+    """Add the cause, unless the message has said all that is known."""
+    cause = status.cause
+    if (
+        not cause
+        or cause.summary in status.message
+        or (cause.category == "unknown" and cause.rank is None)
+    ):
+        return status.message
+    return f"{status.message} {cause.summary}"
 
 
 def _reply_file(status: JobStatus) -> str:
@@ -44,7 +56,7 @@ def _reply_file(status: JobStatus) -> str:
         "reason": status.reason,
         "confirmed": status.confirmed,
     }
-    message = {"message": status.message, "errorCode": status.exit_code, "extraInfo": extra}
+    message = {"message": _message(status), "errorCode": status.exit_code, "extraInfo": extra}
     return json.dumps({"message": message})
 
 

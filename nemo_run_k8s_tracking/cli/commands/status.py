@@ -3,6 +3,7 @@
 import contextlib
 
 from ... import targets
+from ...api import jobs
 from ...kinds.query import Access
 from ...model import State
 from ...model.errors import TrackingError
@@ -25,15 +26,19 @@ def status(
 ) -> None:
     """Show a job's state, the reason for it, and its pods."""
     tracker = targets.find(target, job, task, Access(namespace, context, kubeconfig))
-    reading = tracker.last
-    assert reading
+    assert tracker.last
+    reading = jobs.with_what_the_log_shows(tracker, tracker.last)
     if format is Format.json:
         output.write_json(reading.to_json())
     else:
         from .. import screens
 
         screens.status(reading)
-        if reading.state is State.FAILED:
+        cause = reading.cause
+        # Where the evidence says little, the last lines may say more.
+        if cause and cause.category != "unknown" and len(cause.evidence) > 1:
+            screens.evidence(cause)
+        elif reading.state is State.FAILED:
             with contextlib.suppress(TrackingError):  # `logs` says why there is no log.
                 screens.last_lines(
                     LogStream(lambda emit: job_logs.excerpt(tracker, _LAST_LINES, emit))

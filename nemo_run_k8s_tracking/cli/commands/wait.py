@@ -9,6 +9,7 @@ from ... import targets
 from ...api import jobs
 from ...kinds.query import Access
 from ...model import times
+from ...model.errors import UsageError
 from .. import exit_codes, output
 from ..options import Context, JobId, Kubeconfig, Namespace, Target, Task
 
@@ -20,6 +21,10 @@ def wait(
     timeout: Annotated[
         str | None, Option(metavar="D", help="Give up after this long, such as 90s or 2h.")
     ] = None,
+    stalled: Annotated[
+        str | None,
+        Option(metavar="D", help="Exit with 104 once the running job is silent for this long."),
+    ] = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
@@ -28,8 +33,11 @@ def wait(
     from .. import screens
 
     seconds = None if timeout is None else times.parse_duration(timeout, "--timeout")
+    stall_seconds = None if stalled is None else times.parse_duration(stalled, "--stalled")
+    if stall_seconds == 0:
+        raise UsageError("--stalled must be longer than 0, and than the job's longest quiet spell")
     tracker = targets.find(target, job, task, Access(namespace, context, kubeconfig))
     with screens.live_state() as show:
-        end = jobs.wait(tracker, seconds, show)
+        end = jobs.wait(tracker, seconds, show, stall_seconds)
     output.say_end(str(tracker), end)
     raise typer.Exit(exit_codes.for_end(end))

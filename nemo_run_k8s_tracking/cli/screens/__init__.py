@@ -7,5 +7,15 @@ from .doctor import check
 from .jobs import listing
 from .live import live_state, progress_bar
 from .status import last_lines, status
+from .why import diagnosis, evidence
 
-__all__ = ["check", "last_lines", "listing", "live_state", "progress_bar", "status"]
+__all__ = [
+    "check",
+    "diagnosis",
+    "evidence",
+    "last_lines",
+    "listing",
+    "live_state",
+    "progress_bar",
+    "status",
+]

@@ -10,6 +10,7 @@ from rich.text import Text
 from ...kinds import registry
 from ...model import JobStatus, times
 from ...streams import notices
+from . import progress
 from .layout import STATE_STYLES, show, table, text
 
 _HEADINGS = ("NAMESPACE", "TARGET", "JOB", "USER", "NODES", "GPUS", "AGE", "STATE")
@@ -21,8 +22,15 @@ def listing(jobs: Sequence[JobStatus], with_namespace: bool) -> None:
     last_in_pods = {(job.namespace, job.pods[:1]): job for job in jobs}
     holders = {id(job): job.idle_gpus for job in last_in_pods.values()}
     first_column = 0 if with_namespace else 1
-    rows = [_row(job, holders.get(id(job), 0))[first_column:] for job in jobs]
-    show(*table(_HEADINGS[first_column:], rows))
+    moving = [progress.parts(job) for job in jobs]
+    known = [label for label in moving[0] if any(each[label] for each in moving)]
+    rows = [
+        _row(job, holders.get(id(job), 0))[first_column:]
+        + [text(parts[label] or "-") for label in known]
+        for job, parts in zip(jobs, moving, strict=True)
+    ]
+    headings = [label.upper().replace(" ", "-") for label in known]
+    show(*table([*_HEADINGS[first_column:], *headings], rows))
     if any(not job.confirmed and job.reason != _CONTROLLER for job in jobs):
         notices.say("? marks a state that is inferred; `nemo-k8s status TARGET` says why")
     if idle_gpus := sum(holders.values()):

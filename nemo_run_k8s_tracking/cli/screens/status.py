@@ -12,6 +12,7 @@ from rich.text import Text
 from ...kinds import registry
 from ...model import ContainerStatus, JobStatus, LogLine, PodStatus, times
 from ...streams.colours import without_colours
+from . import progress
 from .layout import columns, show, state, table, text
 
 _LOOKS_LIKE_AN_ERROR = re.compile(r"error|exception|traceback|fatal|killed", re.IGNORECASE)
@@ -21,7 +22,8 @@ _LONGEST_LINE = 500
 
 def status(job: JobStatus) -> None:
     show(state(job))
-    show(text(job.message), Text(), wrap=True)
+    cause = [text(job.cause.summary, "bold")] if job.cause else []
+    show(text(job.message), *cause, Text(), wrap=True)
     show(
         *columns(
             [
@@ -80,6 +82,7 @@ def _facts(job: JobStatus) -> dict[str, object]:
         "User": job.user,
         "Submitted": submitted,
         "Ran for": ran_for,
+        **progress.parts(job, "{} ago"),
         kind.restarts_are_called: job.restarts,
         "Source": job.source,
     }

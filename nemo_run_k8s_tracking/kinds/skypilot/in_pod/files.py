@@ -79,6 +79,7 @@ class LogFile:
             "offset": self.offset,
             "last_bytes": self._last_bytes.hex(),
             "first_bytes": os.pread(self._descriptor, CHECKED_BYTES, 0).hex(),
+            "written_at": os.fstat(self._descriptor).st_mtime,
             "anew": anew,
             "lost": lost,
         }

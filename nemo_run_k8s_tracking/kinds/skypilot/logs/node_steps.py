@@ -119,7 +119,9 @@ def _opened(position: Position, file: Json) -> tuple[Position, list[Chunk | Gap]
     if origin.rank is not None and is_first_stream(origin) and is_from_its_start:
         position = replace(position, run_start=bytes.fromhex(file["first_bytes"]))
     # The empty chunk tells the archive that the stream exists, and of a loss before it.
-    items: list[Chunk | Gap] = [Chunk(origin, b"", file["offset"])]
+    items: list[Chunk | Gap] = [
+        Chunk(origin, b"", file["offset"], written_at=file.get("written_at"))
+    ]
     return position, [*items, origin.loss] if file["lost"] else items
 
 

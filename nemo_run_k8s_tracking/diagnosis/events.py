@@ -1,0 +1,217 @@
+"""What one node's log says happened: errors, and torchrun's account of its workers.
+
+torchrun can start its workers again, and so can Kubernetes. Each such run is an attempt.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from ..model import Progress
+from . import progress, signatures, text, tracebacks
+from .excerpt import Block
+from .signatures import Signature
+from .text import Line
+from .tracebacks import Error
+
+_LAST_LINES = 3
+_MOST_NODES_IN_A_LOG = 4096
+# One rank can report a step after another has failed. Two steps need every rank.
+STEPS_THAT_SHOW_SURVIVAL = 2
+
+_LAUNCHER_SAYS = re.compile(
+    r"(?:failed \(exitcode: (?P<code>-?\d{1,5})\) local_rank: (?P<local_rank>\d{1,4})"
+    r" \(pid: (?P<pid>\d{1,9})\)"
+    r"|Sending process (?P<stopped>\d{1,9}) closing signal"
+    r"|Unable to shutdown process (?P<forced>\d{1,9}) via"
+    r"|Received (?P<signal>\d{1,2}|Signals\.\w{1,12}) death signal)"
+)
+_LAUNCHER_NAMES = ("api.py", "elastic")
+_SUMMARY_RANK = re.compile(r" *rank +: (\d{1,7}) \(local_rank: (\d{1,4})\)")
+_SUMMARY_EXIT = re.compile(r" *exitcode +: (-?\d{1,5}) \(pid: (\d{1,9})\)")
+_SUMMARY_TRACEBACK = "traceback : " + tracebacks.HEADER
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a worker ended, by its launcher. A negative code is a signal."""
+
+    line: Line
+    code: int
+    pid: int
+    local_rank: int
+    rank: int | None = None
+
+
+@dataclass
+class Attempt:
+    errors: list[Error] = field(default_factory=list)
+    exits: dict[int, Exit] = field(default_factory=dict)  # by local rank
+    stopped_pids: set[int] = field(default_factory=set)  # The launcher sent them a signal,
+    forced_pids: set[int] = field(default_factory=set)  # and these did not heed it.
+    launchers_signal: tuple[Line, str] | None = None
+    has_summary: bool = False
+    steps: int = 0  # that were reported after its first error, or after the attempt before
+
+    @property
+    def is_to_be_restarted(self) -> bool:
+        """A launcher that gives up prints its summary at once."""
+        return bool(self.exits) and not self.has_summary
+
+    def was_survived(self, error: Error) -> bool:
+        return error.is_harmless or self.steps - error.steps_before >= STEPS_THAT_SHOW_SURVIVAL
+
+
+@dataclass(frozen=True)
+class NodeLog:
+    """`attempts` has at least one."""
+
+    name: str | None
+    attempts: list[Attempt]
+    last_lines: list[Line]
+    progress: Progress | None
+
+
+def read(name: str | None, blocks: Iterable[Block]) -> list[NodeLog]:
+    """Return the log's one node, or its several if the lines' prefixes name several."""
+    readers: dict[str | None, _NodeReader] = defaultdict(_NodeReader)
+    for block in blocks:
+        decoded = text.decode(block.data)
+        # Most blocks hold none of these, and one search of a block is cheaper than one a line.
+        present = [each for each in signatures.OF_LINES if each.regex.search(decoded)]
+        for line in text.lines(decoded, block.first_line):
+            if line.node in readers or len(readers) < _MOST_NODES_IN_A_LOG:
+                readers[line.node].read(line, present)
+    named = {node: reader for node, reader in readers.items() if node}
+    if len(named) > 1 and not readers[None].has_errors:
+        return [reader.finish(node) for node, reader in sorted(named.items())]
+    only = max(readers.values(), key=lambda each: each.weight, default=_NodeReader())
+    return [only.finish(name)]
+
+
+class _NodeReader:
+    def __init__(self) -> None:
+        self._attempts = [Attempt()]
+        self._authors: dict[object, tracebacks.Reader] = defaultdict(tracebacks.Reader)
+        self._last_lines: deque[Line] = deque(maxlen=progress.TAIL_LINES)
+        self._last_step: int | None = None
+        self._summarised: Line | None = None  # The summary's entry so far, with its ranks.
+        self._is_in_a_quote = False
+        self._line_count = 0
+
+    @property
+    def has_errors(self) -> bool:
+        return any(each.errors or each.exits for each in self._attempts)
+
+    @property
+    def weight(self) -> tuple[bool, int]:
+        return self.has_errors, self._line_count
+
+    def read(self, line: Line, line_signatures: list[Signature]) -> None:
+        self._last_lines.append(line)
+        self._line_count += 1
+        if self._read_summary(line):
+            return
+        author = self._authors[line.rank, line.local_rank]
+        is_indented = line.text[0] == " "
+        if self._read_launcher(line) or (not is_indented and self._read_step(line)):
+            author.interrupt()
+            if tracebacks.HEADER not in line.text:
+                return
+        if error := author.read(line):
+            self._add(error)
+        # An indented line is a traceback's quote of the source, and an error may quote words too.
+        elif not is_indented and not author.has_just_read(line):
+            for signature in line_signatures:
+                if signature.regex.search(line.text):
+                    self._add(tracebacks.of_line(line, signature))
+
+    def finish(self, name: str | None) -> NodeLog:
+        for attempt in self._attempts:
+            attempt.errors = [each for each in attempt.errors if any(x.line for x in each.links)]
+        if len(self._attempts) > 1 and not _has_begun(self._attempts[-1]):
+            afterwards = self._attempts.pop()
+            self._attempts[-1].errors += [each for each in afterwards.errors if each.is_report]
+        last_lines = list(self._last_lines)
+        reported = progress.of_lines(line.text for line in reversed(last_lines))
+        return NodeLog(name, self._attempts, last_lines[-_LAST_LINES:], reported)
+
+    def _add(self, error: Error) -> None:
+        attempt = self._attempts[-1]
+        error.steps_before = attempt.steps
+        error.is_after_stop = bool(attempt.stopped_pids)
+        attempt.errors.append(error)
+
+    def _read_step(self, line: Line) -> bool:
+        attempt = self._attempts[-1]
+        is_of_interest = len(self._attempts) > 1 and attempt.steps < STEPS_THAT_SHOW_SURVIVAL
+        if attempt.errors:
+            is_of_interest = not attempt.was_survived(attempt.errors[-1]) or (
+                attempt.errors[-1].is_harmless
+            )
+        if not is_of_interest or (step := progress.step_in(line.text)) is None:
+            return False
+        attempt.steps += step != self._last_step
+        self._last_step = step
+        return not tracebacks.is_exception(line.text)
+
+    def _read_launcher(self, line: Line) -> bool:
+        is_its = any(name in line.text for name in _LAUNCHER_NAMES)
+        if not (is_its and (said := _LAUNCHER_SAYS.search(line.text))):
+            return False
+        attempt = self._attempts[-1]
+        if said["stopped"]:
+            attempt.stopped_pids.add(int(said["stopped"]))
+        elif said["forced"]:
+            attempt.forced_pids.add(int(said["forced"]))
+        elif said["signal"]:
+            attempt.launchers_signal = line, said["signal"].removeprefix("Signals.")
+        else:
+            local_rank = int(said["local_rank"])
+            attempt.exits[local_rank] = Exit(line, int(said["code"]), int(said["pid"]), local_rank)
+            self._attempts.append(Attempt())
+            self._authors.clear()
+        return True
+
+    def _read_summary(self, line: Line) -> bool:
+        """The summary is of the attempt that has just ended. With `@record` it quotes errors."""
+        if line.text[0] != " ":
+            self._is_in_a_quote = False
+            return False
+        if ranks := _SUMMARY_RANK.match(line.text):
+            self._summarised = line._replace(rank=int(ranks[1]), local_rank=int(ranks[2]))
+            return True
+        entry = self._summarised
+        if entry is None or entry.local_rank is None:
+            return False
+        ended = self._attempts[-2:][0]
+        if end := _SUMMARY_EXIT.match(line.text):
+            exit = Exit(line, int(end[1]), int(end[2]), entry.local_rank, entry.rank)
+            if known := ended.exits.get(entry.local_rank):
+                exit = replace(exit, line=known.line)
+            ended.exits[entry.local_rank] = exit
+            ended.has_summary = True
+            return True
+        self._is_in_a_quote |= _SUMMARY_TRACEBACK in line.text
+        if self._is_in_a_quote:
+            quoted = entry._replace(number=line.number, text=line.text.removeprefix("  "))
+            if error := self._authors["summary", entry.rank].read(quoted):
+                error.is_quoted = True
+                error.steps_before = ended.steps
+                ended.errors.append(error)
+        return self._is_in_a_quote
+
+
+def _has_begun(attempt: Attempt) -> bool:
+    """Whether it is more than the launcher's summary, and what a script says after that."""
+    workers_or_launchers = [
+        error
+        for error in attempt.errors
+        if error.role is not signatures.Role.RELAY
+        and (error.is_the_launchers or error.first_line.rank is not None)
+    ]
+    has_steps = attempt.steps >= STEPS_THAT_SHOW_SURVIVAL
+    return bool(has_steps or workers_or_launchers or attempt.stopped_pids)

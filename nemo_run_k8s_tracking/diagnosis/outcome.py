@@ -1,0 +1,138 @@
+"""The diagnosis of a job, from its state and its logs; or of logs alone.
+
+Kubernetes' evidence comes first. When a pod is killed or evicted, all that the logs hold is how the
+other ranks took it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..model import Diagnosis, Evidence, JobStatus, State, times
+from ..streams.notices import printable
+from . import verdict
+from .advice import advised, no_failure
+from .events import NodeLog
+
+_CATEGORY_OF_REASON = {
+    "OOMKilled": "host_out_of_memory",
+    **dict.fromkeys(("Evicted", "Preempted", "NodeLost", "PodDeleted"), "infrastructure"),
+    **dict.fromkeys(("WorkerLost", "DriverDied", "DriverFailed", "AttemptLost"), "infrastructure"),
+    **dict.fromkeys(("ControllerFailed", "NoResources"), "infrastructure"),
+}
+_ABOUT_A_POD = re.compile(r"(?:^|(?<=\. ))(?:Init container \S+ of pod|Pod) (?P<pod>[\w.-]+).*")
+_SKYPILOT_NODE = re.compile(r"-(head|worker\d+)$")
+_OVER_ITS_OWN_LIMIT = re.compile(r"exceed\w* (?:the|its) [\w ]{0,40}limit")
+_LOOKS_LIKE_AN_ERROR = re.compile(r"error|fatal|failed|not found|^E: ", re.IGNORECASE)
+# A shell, and so a container, exits with 128 more than the signal that ended its program.
+_SIGNALLED = range(129, 160)
+_NODES_QUOTED = 2
+
+
+def of_logs(nodes: Sequence[NodeLog]) -> Diagnosis:
+    return verdict.diagnose(nodes) or no_failure("Nothing in the logs shows a failure.")
+
+
+def of_state(status: JobStatus) -> Diagnosis | None:
+    """Return the diagnosis if the state settles it, whatever the logs say."""
+    if status.state in (State.SUCCEEDED, State.CANCELLED, State.PENDING):
+        return no_failure(f"The job has not failed: it is {status.state}.")
+    category = _CATEGORY_OF_REASON.get(status.reason or "")
+    if not category:
+        return None
+    about_a_pod = _ABOUT_A_POD.search(status.message)
+    words = about_a_pod[0] if about_a_pod else status.message
+    sentence = printable(words.partition(". ")[0])
+    node = node_of(about_a_pod["pod"], status) if about_a_pod else None
+    evidence = [Evidence(node, None, printable(words))]
+    found = advised(category, sentence, node=node, error=status.reason, evidence=evidence)
+    if _OVER_ITS_OWN_LIMIT.search(words):
+        return replace(
+            found, advice="Ask for more of what it ran out of, or use less.", retry=False
+        )
+    return found
+
+
+def of_failure(status: JobStatus, nodes: Sequence[NodeLog]) -> Diagnosis:
+    """Return why a failed job failed, where its state does not settle that."""
+    code = status.exit_code or 0
+    signal = -code if code < 0 else code - 128 if code in _SIGNALLED else None
+    # A program that a signal ends prints no traceback, so one in its log was survived.
+    found = verdict.diagnose(nodes, has_failed=signal is None)
+    if has_failed_in_setup(status):
+        return _of_setup(status, nodes, found)
+    # Had a node been lost, the state would say so.
+    if found and found.category == "infrastructure" and found.error is None:
+        summary = f"The others lost a peer on {found.node}, whose log stops with no error"
+        found = advised(
+            "unknown", summary, node=found.node, rank=found.rank, evidence=found.evidence
+        )
+    if found and not (signal and found.category == "unknown"):
+        return found
+    node = found.node if found else nodes[0].name if len(nodes) == 1 else None
+    evidence = found.evidence if found else _last_lines(nodes)
+    if signal:
+        category, what, name = verdict.by_signal(signal)
+        return advised(
+            category, f"The job {what}: {name}", node=node, error=name, evidence=evidence
+        )
+    what = f"The job exited with code {code}" if code else "The job failed"
+    why = "its log does not show why" if nodes else "it has no log to show why"
+    error = f"exit code {code}" if code else status.reason
+    return advised("unknown", f"{what}, and {why}", node=node, error=error, evidence=evidence)
+
+
+def of_unfinished(status: JobStatus, nodes: Sequence[NodeLog], stall: float | None) -> Diagnosis:
+    """`stall` is how long it has been silent, if that is far too long."""
+    if found := verdict.diagnose(nodes, has_failed=None if status.finished else False):
+        return found
+    if stall is None:
+        return no_failure(f"Nothing in the log shows a failure; the job is {status.state}.")
+    summary = (
+        f"No node has written for {times.age(stall)}: it hangs, or is busy with something long"
+    )
+    return advised("hang", summary, evidence=_last_lines(nodes))
+
+
+def has_failed_in_setup(status: JobStatus) -> bool:
+    return status.reason == "SetupFailed" or "Init container " in status.message
+
+
+def node_of(pod: str, status: JobStatus) -> str:
+    """Return the name by which `nemo-k8s logs` calls the pod's lines."""
+    role = _SKYPILOT_NODE.search(pod)
+    return role[1] if role else pod.removeprefix(f"{status.cluster}-")
+
+
+def _of_setup(status: JobStatus, nodes: Sequence[NodeLog], found: Diagnosis | None) -> Diagnosis:
+    if found:
+        summary = f"The job's setup failed: {found.error or found.summary}"
+        return advised(
+            "setup", summary, node=found.node, error=found.error, evidence=found.evidence
+        )
+    complaints = [
+        line.as_evidence(node.name)
+        for node in nodes
+        for line in node.last_lines
+        if _LOOKS_LIKE_AN_ERROR.search(line.text)
+    ]
+    if not complaints:
+        about_a_pod = _ABOUT_A_POD.search(status.message)
+        summary = printable((about_a_pod[0] if about_a_pod else status.message).partition(". ")[0])
+        return advised("setup", summary, evidence=_last_lines(nodes))
+    last = complaints[-1]
+    node = last.node if all(each.node == last.node for each in complaints) else None
+    summary = f"The job's setup failed: {last.text}"
+    return advised("setup", summary, node=node, error=last.text, evidence=complaints[-3:])
+
+
+def _last_lines(nodes: Sequence[NodeLog]) -> tuple[Evidence, ...]:
+    """Those of the nodes that seem to complain come first."""
+
+    def is_calm(node: NodeLog) -> bool:
+        return not any(_LOOKS_LIKE_AN_ERROR.search(line.text) for line in node.last_lines)
+
+    quoted = sorted(nodes, key=is_calm)[:_NODES_QUOTED]
+    return tuple(line.as_evidence(node.name) for node in quoted for line in node.last_lines)

@@ -1,0 +1,148 @@
+"""Whether a running job still moves: when it last wrote, and what its trainer reported."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..diagnosis import progress
+from ..kinds.protocols import KUBERNETES
+from ..kinds.query import Access, LogRequest, Query
+from ..model import Chunk, Gap, Identity, JobStatus, State, times
+from ..model.answers import Quality
+from ..model.errors import TrackingError
+from ..streams import scope
+from .inquiry import Inquiry
+from .live_log import LiveLog
+from .tracker import Tracker
+
+_SHORTEST_PAUSE_SECONDS = 1.0
+_PAUSE_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class _Tails:
+    """The end of each node's log. Not every source knows when it was written."""
+
+    by_node: dict[str | None, bytes]
+    written_at: float | None
+
+
+def observe(tracker: Tracker, status: JobStatus) -> JobStatus:
+    """Give a running job its progress and its last output, and a note if it seems stalled.
+
+    A reading may have them already, from one pod. Every node is asked before a stall is claimed.
+    """
+    if not is_active(status):
+        return status
+    lacks_something = not status.last_output_at or (len(status.pods) > 1 and not status.progress)
+    if status.source == KUBERNETES and (lacks_something or stall_of(tracker, status)):
+        try:
+            status = _with_tails(status, _read_tails(tracker.inquiry))
+        except TrackingError:
+            return status
+    if silence := stall_of(tracker, status):
+        return replace(status, notes=(*status.notes, _stall_note(status, silence)))
+    return status
+
+
+def observe_listed(jobs: Sequence[JobStatus], access: Access) -> list[JobStatus]:
+    """Do the same for the running jobs of a list, where the list itself could not tell."""
+
+    def observed(job: JobStatus) -> JobStatus:
+        if job.last_output_at or job.job_id or job.source != KUBERNETES or not is_active(job):
+            return job
+        identity = Identity(kind=job.kind, cluster=job.cluster, namespace=job.namespace)
+        place = Access(job.namespace, access.context, access.kubeconfig)
+        with contextlib.suppress(TrackingError):
+            return _with_tails(job, _read_tails(Inquiry(Query(identity, place))))
+        return job
+
+    return scope.parallel_map(observed, jobs)
+
+
+def is_active(status: JobStatus) -> bool:
+    return status.confirmed and (status.state is State.RUNNING or status.reason == "SettingUp")
+
+
+def stall_of(tracker: Tracker, status: JobStatus) -> float | None:
+    """Return how long the job has been silent, if that is far longer than its steps take."""
+    silence = _silence(tracker, status) if is_active(status) else None
+    return silence if silence and progress.is_stalled(status.progress, silence) else None
+
+
+def await_silence(tracker: Tracker, seconds: float) -> float:
+    """Block until the job runs and no node has written for so long. Returns for how long.
+
+    Time in which the log could not be read never counts as silence.
+    """
+    unchanged: tuple[_Tails, float] | None = None
+    while True:
+        status = tracker.last
+        pause = min(seconds, _PAUSE_SECONDS)
+        if status and is_active(status):
+            try:
+                tails = _read_tails(tracker.inquiry)
+            except TrackingError as error:
+                tracker.inquiry.once.say(f"a stall cannot be seen for now; {error}", key="stall")
+            else:
+                if not unchanged or unchanged[0] != tails:
+                    unchanged = tails, time.monotonic()
+                silence = (
+                    _silence(tracker, _with_tails(status, tails)) if tails.written_at else None
+                )
+                if silence is None:
+                    silence = time.monotonic() - unchanged[1]
+                if silence >= seconds:
+                    return silence
+                pause = seconds - silence
+        else:
+            unchanged = None
+            pause = _SHORTEST_PAUSE_SECONDS
+        scope.sleep(max(pause, _SHORTEST_PAUSE_SECONDS))
+
+
+def _read_tails(inquiry: Inquiry) -> _Tails:
+    """Raises TrackingError. A SkyPilot pod's container log is not the job's, and is not read."""
+    by_node: dict[str | None, bytes] = defaultdict(bytes)
+    written: list[float] = []
+
+    def take(item: Chunk | Gap) -> None:
+        if isinstance(item, Chunk):
+            node = item.origin.node
+            by_node[node] = (by_node[node] + item.data)[-progress.TAIL_BYTES :]
+            stamp = item.stamps[-1].decode() if item.stamps else None
+            written.append(item.written_at or times.unix(stamp) or 0)
+
+    request = LogRequest(tail_bytes=progress.TAIL_BYTES, quiet=True)
+    LiveLog(inquiry, request, least=Quality.INCOMPLETE).read(take)
+    return _Tails(by_node, max(written, default=0) or None)
+
+
+def _with_tails(status: JobStatus, tails: _Tails) -> JobStatus:
+    reports = filter(None, map(progress.read, tails.by_node.values()))
+    return replace(
+        status,
+        last_output_at=max(status.last_output_at or 0, tails.written_at or 0) or None,
+        progress=max(reports, key=lambda each: each.step, default=status.progress),
+    )
+
+
+def _silence(tracker: Tracker, status: JobStatus) -> float | None:
+    """The times are the cluster's, so now is taken on its clock too."""
+    if status.last_output_at is None:
+        return None
+    ahead = tracker.inquiry.query.api.clock_ahead if status.source == KUBERNETES else 0
+    return time.time() + ahead - max(status.last_output_at, status.started_at or 0)
+
+
+def _stall_note(status: JobStatus, silence: float) -> str:
+    pace = status.progress and status.progress.seconds_per_step
+    comparison = f", though a step takes {times.brief(pace)}" if pace else ""
+    return (
+        f"It may be stalled: no output for {times.age(silence)}{comparison}. A checkpoint or a "
+        "slow start looks the same; `nemo-k8s stacks` shows where each rank stands."
+    )

@@ -1,0 +1,105 @@
+"""Reading a job's log for its diagnosis, and storing that."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ..archive.copies import TAIL_BYTES as STORED_TAIL_BYTES
+from ..archive.copies import Extent
+from ..archive.files import best_effort
+from ..kinds.query import LogRequest
+from ..model import Chunk, Diagnosis, Emit, Gap, JobStatus, State
+from ..model.answers import Quality
+from ..model.errors import NotFoundError, TrackingError
+from . import activity
+from .live_log import LiveLog, StoredLog
+from .tracker import Tracker
+
+# Of each node's log. The shorter holds the tracebacks of eight ranks, and torchrun's summary.
+_BRIEF_BYTES = 128 << 10
+_THOROUGH_BYTES = 16 << 20
+
+
+def explain(tracker: Tracker, status: JobStatus) -> JobStatus:
+    """Give a failed job its cause: the one that is stored, or else one from the end of its log.
+
+    If the log cannot be read now, it is returned as it is.
+    """
+    if status.state is not State.FAILED or status.cause:
+        return status
+    end = tracker.stored_end()
+    try:
+        cause = (end and end.cause) or _diagnose(tracker, status, _BRIEF_BYTES)
+    except TrackingError:
+        return status
+    return replace(status, cause=cause)
+
+
+def diagnose(tracker: Tracker, status: JobStatus) -> Diagnosis:
+    """Look afresh, and at more of the log. Raises TrackingError."""
+    copy = tracker.stored_log()
+    # Once pods have gone, a new look would have less to go on than the first had.
+    if status.cause and not (status.pods or (copy and copy.extent is Extent.WHOLE)):
+        return status.cause
+    return _diagnose(tracker, activity.observe(tracker, status), _THOROUGH_BYTES)
+
+
+def _diagnose(tracker: Tracker, status: JobStatus, tail_bytes: int) -> Diagnosis:
+    from ..diagnosis import outcome
+
+    if status.finished:
+        tracker.keep_log_of_end()
+    cause = outcome.of_state(status) or _from_the_log(tracker, status, tail_bytes)
+    if status.cause and cause.category == "unknown" != status.cause.category:
+        return status.cause
+    if tracker.stored and status.state is State.FAILED:
+        with best_effort():
+            tracker.stored.save_cause(cause)
+    return cause
+
+
+def _from_the_log(tracker: Tracker, status: JobStatus, tail_bytes: int) -> Diagnosis:
+    from ..diagnosis import events, outcome
+    from ..diagnosis.excerpt import Excerpt
+
+    excerpts: dict[str | None, Excerpt] = defaultdict(lambda: Excerpt(len(status.pods)))
+    wants_setup = outcome.has_failed_in_setup(status)
+
+    def take(item: Chunk | Gap) -> None:
+        if isinstance(item, Gap):
+            return
+        origin = item.origin
+        excerpt = excerpts[origin.node or (origin.pod and outcome.node_of(origin.pod, status))]
+        if "setup" in (origin.file or "") and not wants_setup:
+            excerpt.skip(item.data)  # It went well, whatever it printed.
+        else:
+            excerpt.add(item.data)
+
+    lacks_start = _read(tracker, status, LogRequest(tail_bytes=tail_bytes, quiet=True), take)
+    nodes = [node for name, each in excerpts.items() for node in events.read(name, each.finish())]
+    if status.state is State.FAILED:
+        cause = outcome.of_failure(status, nodes)
+    else:
+        cause = outcome.of_unfinished(status, nodes, activity.stall_of(tracker, status))
+    if not lacks_start and all(each.size < tail_bytes for each in excerpts.values()):
+        return cause
+    return replace(cause, evidence=tuple(replace(each, line=None) for each in cause.evidence))
+
+
+def _read(tracker: Tracker, status: JobStatus, request: LogRequest, emit: Emit) -> bool:
+    """Emit the log, if there is one. Returns whether it may be from a copy that lacks its start."""
+    copy = tracker.stored_log()
+    is_a_tail = bool(copy and copy.extent is Extent.TAIL)
+    is_long_enough = STORED_TAIL_BYTES // max(1, len(status.pods)) >= (request.tail_bytes or 0)
+    is_gone = bool(tracker.stored and tracker.stored.is_gone)
+    if copy and (is_gone or copy.extent is Extent.WHOLE or (is_a_tail and is_long_enough)):
+        StoredLog(copy, request).read(emit)
+        return is_a_tail
+    if is_gone:
+        return False
+    try:
+        quality = LiveLog(tracker.inquiry, request, copy=copy).read(emit)
+    except NotFoundError:
+        return False
+    return is_a_tail and quality is Quality.INCOMPLETE
