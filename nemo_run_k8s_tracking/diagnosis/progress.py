@@ -69,6 +69,11 @@ def read(tail: bytes) -> Progress | None:
     return of_lines(line.text for line in reversed(lines))
 
 
+def furthest(tails: Iterable[bytes]) -> Progress | None:
+    """Return the latest step that any of a job's logs reports. Some trainers use the last rank."""
+    return max(filter(None, map(read, tails)), key=lambda each: each.step, default=None)
+
+
 def step_in(line: str) -> int | None:
     report = _report_in(line)
     return report.step if report else None

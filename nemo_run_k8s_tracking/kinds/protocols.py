@@ -127,6 +127,7 @@ class Kind:
     scheduler: str | None = None  # its torchx scheduler,
     launch_registry: str | None = None  # and its list of launches, if we do not pin them ourselves.
 
+    container = ""  # The one that does the job's work, in a pod that has several.
     has_job_ids = False  # Whether a target holds several jobs, among which `--job` picks.
     has_log_files = False  # If not, its log is its containers', which has no offsets.
     cancel_removes_log = False
@@ -182,6 +183,13 @@ class Kind:
     def title(self, cluster: str, job_id: int | None) -> str:
         """Return what to call the job in a sentence."""
         return self.target(cluster, job_id)
+
+    def process_variable(self, identity: Identity) -> str:
+        """Return a pattern for a `NAME=value` that marks the job's processes in their pods.
+
+        It is empty if all the processes there are the job's.
+        """
+        return ""
 
     def permissions(self, api: Api) -> list[Permission]:
         """Return what tracking it takes in that cluster, beyond reading pods."""

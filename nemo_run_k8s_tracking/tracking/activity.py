@@ -123,11 +123,10 @@ def _read_tails(inquiry: Inquiry) -> _Tails:
 
 
 def _with_tails(status: JobStatus, tails: _Tails) -> JobStatus:
-    reports = filter(None, map(progress.read, tails.by_node.values()))
     return replace(
         status,
         last_output_at=max(status.last_output_at or 0, tails.written_at or 0) or None,
-        progress=max(reports, key=lambda each: each.step, default=status.progress),
+        progress=progress.furthest(tails.by_node.values()) or status.progress,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from . import cancel, doctor, logs, ls, pod_logs, save, status, wait, why
+from . import cancel, doctor, logs, ls, pod_logs, save, stacks, status, wait, why
 
 app = typer.Typer(
     help="True state, whole logs and cancel for SkyPilot and Kubeflow jobs on Kubernetes.",
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(ls.ls)
 app.command()(status.status)
 app.command()(why.why)
+app.command()(stacks.stacks)
 app.command()(logs.logs)
 app.command()(wait.wait)
 app.command()(cancel.cancel)

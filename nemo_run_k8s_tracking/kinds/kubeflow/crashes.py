@@ -66,10 +66,11 @@ def recent(crashes: Sequence[Crash], moment: float | None = None) -> tuple[Crash
 def cause(crashes: Sequence[Crash]) -> Crash | None:
     """Return the latest crash of the pod that is likeliest to have brought down the others."""
 
-    def as_a_suspect(crash: Crash) -> tuple[bool, bool, float]:
-        finding = crash.finding
-        stopped = finding.reason == "ContainerFailed" and finding.exit_code in _STOPPED_FROM_OUTSIDE
-        return stopped, not crash.is_final, crash.at or math.inf
+    def as_a_suspect(crash: Crash) -> tuple[bool, bool, bool, float]:
+        """A pod that was OOMKilled or evicted comes before any that only exited."""
+        only_exited = crash.finding.reason == "ContainerFailed"
+        stopped = only_exited and crash.finding.exit_code in _STOPPED_FROM_OUTSIDE
+        return only_exited, stopped, not crash.is_final, crash.at or math.inf
 
     if not crashes:
         return None

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from ...model import Identity, Json
 from ..protocols import APP_ID_SEPARATOR, Kind
-from ..skypilot import context_of
+from ..skypilot import context_of, job_variable
+from ..skypilot.cluster import CONTAINER
 from .pods import ManagedPods
 from .server import ManagedServer
 from .state import KIND, identity_of
@@ -22,6 +23,7 @@ class ManagedKind(Kind):
     executor = "SkypilotJobsExecutor"
     scheduler = "skypilot_jobs"
     has_log_files = True
+    container = CONTAINER
     restarts_are_called = "Recoveries"
 
     @property
@@ -45,6 +47,9 @@ class ManagedKind(Kind):
 
     def is_on_kubernetes(self, identity: Identity) -> bool:
         return False
+
+    def process_variable(self, identity: Identity) -> str:
+        return job_variable("[0-9]+")  # Its pods run no other job.
 
     def target(self, cluster: str, job_id: int | None) -> str:
         return f"{KIND}/{job_id}"

@@ -13,7 +13,7 @@ from ...streams import retry
 from ..protocols import APP_ID_SEPARATOR, Kind
 from ..query import Query
 from . import search
-from .cluster import KIND, is_named
+from .cluster import CONTAINER, KIND, is_named
 from .pods import ClusterPods
 from .server import ClusterServer
 
@@ -27,6 +27,7 @@ class SkyPilotKind(Kind):
     sources = (ClusterPods(), ClusterServer())
     executor = "SkypilotExecutor"
     scheduler = "skypilot"
+    container = CONTAINER
     has_job_ids = True
     has_log_files = True
 
@@ -74,11 +75,19 @@ class SkyPilotKind(Kind):
         )
         return any(is_named(pod, query.identity.cluster) for pod in heads)
 
+    def process_variable(self, identity: Identity) -> str:
+        return job_variable(str(identity.job_id))
+
     def target(self, cluster: str, job_id: int | None) -> str:
         return cluster
 
     def title(self, cluster: str, job_id: int | None) -> str:
         return f"job {job_id} of {cluster}" if job_id else cluster
+
+
+def job_variable(job_id: str) -> str:
+    """SkyPilot gives a job's script the one, and its setup the other."""
+    return f"SKYPILOT_INTERNAL_JOB_ID={job_id}|SKYPILOT_TASK_ID=.*_{job_id}"
 
 
 def context_of(executor: Json) -> str | None:

@@ -11,10 +11,11 @@ import math
 import shlex
 from dataclasses import dataclass, replace
 
+from ...diagnosis import progress
 from ...identity import is_replacement
 from ...kube import pods
 from ...kube.pods import Finding
-from ...model import GONE, JobStatus, Json, State
+from ...model import GONE, JobStatus, Json, Progress, State
 from ..protocols import KUBERNETES
 from . import rows
 from .cluster import KIND, Cluster, container_of, runs_skypilot
@@ -26,6 +27,20 @@ _DEATH_REPORT_SECONDS = 10.0
 _RELAUNCH = "Cancel the job, then launch it again."
 # Ends of a pod that say nothing of why the job ended.
 _NO_CAUSE = (pods.DELETED, "Completed")
+
+
+@dataclass(frozen=True)
+class Output:
+    """What the head pod shows of a job's latest output."""
+
+    job_id: int
+    written_at: float | None
+    progress: Progress | None
+
+    @classmethod
+    def parse(cls, message: Json) -> Output:
+        reported = progress.furthest(map(bytes.fromhex, message["tails"]))
+        return cls(message["job_id"], message["written_at"], reported)
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,7 @@ class Table:
     has_later_tasks: bool | None = None
     run_id: str | None = None  # A managed job's.
     first_lines: tuple[combined.NodeLine, ...] | None = None  # None with no combined log.
+    outputs: tuple[Output, ...] = ()  # of the jobs that run
     problem: str | None = None
 
     @classmethod
@@ -62,6 +78,7 @@ class Table:
             has_later_tasks=message.get("has_later_tasks"),
             run_id=message.get("run_id"),
             first_lines=_parse_lines(message.get("first_lines")),
+            outputs=tuple(map(Output.parse, message.get("outputs", ()))),
         )
 
     @functools.cached_property
@@ -89,6 +106,9 @@ def may_have_controller(cluster: Cluster, table: Table) -> bool:
 
 def from_row(cluster: Cluster, table: Table, row: Row) -> JobStatus:
     status = rows.status_of(row, table.unfinished)
+    for output in table.outputs:
+        if output.job_id == row.job_id:
+            status = replace(status, last_output_at=output.written_at, progress=output.progress)
     loss = _loss(cluster, row)
     if not row.ended and loss:
         status = _overruled(status, loss)

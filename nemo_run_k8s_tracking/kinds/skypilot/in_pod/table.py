@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 PROC = "/proc"
 OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 ENDED = ("SUCCEEDED", "FAILED", "FAILED_SETUP", "FAILED_DRIVER", "CANCELLED")
+WRITING = ("SETTING_UP", "RUNNING")
 SEARCHED_BYTES = 4 << 20
+OUTPUT_FILES = ("run.log", "tasks/run.log", "tasks/[0-9]*.log")
+OUTPUT_BYTES = 16 << 10
 
 
 def read_rows(job_id: int | None, first_id: int | None) -> list[Json] | None:
@@ -118,8 +121,28 @@ def snapshot(request: Json) -> Json:
     return found
 
 
+def latest_output(row: Json) -> Json:
+    """Return the ends, in hex, of the combined log and of this node's own, and when they grew."""
+    folder = glob.escape(common.log_folder(row))
+    paths = [path for name in OUTPUT_FILES for path in glob.glob(os.path.join(folder, name))]
+    tails = []
+    times = []
+    for path in paths:
+        try:
+            with open(path, "rb") as file:
+                facts = os.fstat(file.fileno())
+                file.seek(max(0, facts.st_size - OUTPUT_BYTES))
+                tails.append(file.read(OUTPUT_BYTES).hex())
+                times.append(facts.st_mtime)
+        except OSError:
+            continue
+    return {"job_id": row["job_id"], "tails": tails, "written_at": max(times, default=None)}
+
+
 def read(request: Json) -> None:
-    common.send(dict(snapshot(request), now=time.time()))
+    found = snapshot(request)
+    running = [row for row in found.get("rows") or [] if row["status"] in WRITING]
+    common.send(dict(found, outputs=[latest_output(row) for row in running], now=time.time()))
 
 
 def watch(request: Json) -> None:
