@@ -10,7 +10,11 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("example", sorted(file.name for file in (ROOT / "examples").glob("*.py")))
+EXAMPLES = {file.name for file in (ROOT / "examples").glob("*.py")}
+NEEDS_AN_OPERATOR = {"launch_pytorchjob.py"}  # test_pytorchjob_executor.py runs it.
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES - NEEDS_AN_OPERATOR))
 def test_example(ns, example):
     arguments, output, code = EXPECTED[example]
     script = "echo loss nan; sleep 600" if example == "stop_on_nan.py" else "echo loss 0.5; exit 3"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict, deque
 
 from ..model import Chunk, Gap
@@ -31,6 +32,20 @@ class LastBytes:
         while self._sizes[node] > self._share:
             self._sizes[node] -= _drop_front(self._chunks[node], self._sizes[node] - self._share)
             self.cut_nodes.add(node)
+
+
+class SharedLastBytes(LastBytes):
+    """For nodes whose number is not known beforehand: each that appears gets an equal share."""
+
+    def __init__(self, total: int) -> None:
+        super().__init__(total)
+        self._total = total
+        self._lock = threading.Lock()
+
+    def add(self, item: Chunk | Gap) -> None:
+        with self._lock:
+            super().add(item)
+            self._share = self._total // max(1, len(self._chunks))
 
 
 class LastLines:

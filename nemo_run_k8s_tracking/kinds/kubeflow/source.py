@@ -78,7 +78,7 @@ class Resources:
 
             while True:
                 answer = read()
-                if isinstance(answer, Absent):  # The read may have overtaken the last events.
+                if _lacks_evidence(answer):  # The read may have overtaken the last events.
                     scope.sleep(_LAST_EVENTS_SECONDS)
                     answer = read()
                 if isinstance(answer, Found):
@@ -210,3 +210,13 @@ class Resources:
             return query.absent(f"the {what} is another launch under the same name")
         identity = query.seen_in(query.namespace).filled_from(self._operator.identity_of(resource))
         return Found(resource, facts=Facts(identity, verified=True))
+
+
+def _lacks_evidence(answer: Answer[JobStatus]) -> bool:
+    """Whether the resource is gone, or the pods that would say why it failed."""
+    if not isinstance(answer, Found):
+        return isinstance(answer, Absent)
+    status = answer.reading
+    if status.state is State.FAILED:
+        return status.exit_code is None or not status.pods
+    return False
