@@ -12,6 +12,9 @@ from .support.fixtures import home as home
 from .support.nemo_fixtures import launch as launch
 from .support.nemo_fixtures import nemo as nemo
 from .support.nemo_fixtures import nemo_run as nemo_run
+from .support.recorder_fixtures import colleague as colleague
+from .support.recorder_fixtures import start_recorder as start_recorder
+from .support.recorder_fixtures import webhook as webhook
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -93,16 +93,19 @@ def find_job(
 def list_jobs(
     *,
     all_namespaces: bool = False,
+    include_gone: bool = False,
     namespace: str | None = None,
     context: str | None = None,
     kubeconfig: str | os.PathLike[str] | None = None,
 ) -> list[JobStatus]:
     """Return every SkyPilot and Kubeflow job, whoever launched it.
 
-    A cluster that cannot be asked still has a row.
+    A cluster that cannot be asked still has a row. `include_gone` adds the jobs that only the
+    recorder or the record still has, and puts the newest first.
     """
     access = Access(namespace, context, kubeconfig)
-    return activity.observe_listed(listing.list_jobs(ListQuery(access, all_namespaces)), access)
+    jobs = listing.list_jobs(ListQuery(access, all_namespaces), include_gone)
+    return activity.observe_listed(jobs, access)
 
 
 def with_what_the_log_shows(tracker: Tracker, status: JobStatus) -> JobStatus:

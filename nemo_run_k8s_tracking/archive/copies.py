@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from . import files
 from .parts import Part
 
 MIRROR = "files"
+CONTAINER_MIRROR = "containers"  # A recorder's, which `marks.py` lets it resume.
 TAIL_BYTES = 1 << 20
 
 STOPS_SHORT = Gap(
@@ -64,6 +66,15 @@ class Summary:
             "sizes": self.sizes,
             "cut_nodes": self.cut_nodes,
         }
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a reading of a copy consists of: each part, and the offset to read it from."""
+
+    gaps_before: tuple[Gap, ...]
+    starts: tuple[tuple[Part, int], ...]
+    gaps_after: tuple[Gap, ...]
 
 
 @dataclass(frozen=True)
@@ -116,24 +127,33 @@ class Copy:
         rank: int | None = None,
     ) -> None:
         """Emit the log and its gaps. The tails count for each node."""
-        nodes = self._by_node() if rank is None else _of_rank(self._by_node(), rank)
+        plan = self.plan(tail, tail_bytes, rank)
+        for gap in plan.gaps_before:
+            emit(gap)
+        for part, offset in plan.starts:
+            origin = part.origin if rank is None else replace(part.origin, node=None)
+            for data in part.blocks(offset):
+                emit(Chunk(origin, data))
+        for gap in plan.gaps_after:
+            emit(gap)
+        if self.extent is Extent.PARTIAL:
+            emit(STOPS_SHORT)
+
+    def plan(
+        self, tail: int | None, tail_bytes: int | None, rank: int | None, is_growing: bool = False
+    ) -> Plan:
+        nodes = self._by_node() if rank is None else _of_rank(self._by_node(), rank, is_growing)
         starts = [_starts(parts, tail, tail_bytes) for parts in nodes]
         from_the_start = [
             each[0].origin.node for each, at in zip(nodes, starts, strict=True) if not any(at)
         ]
+        gaps = []
         if self._lacks_the_start_of(from_the_start, wanted_a_tail=tail is not None):
-            emit(_ONLY_A_TAIL)
-        if self.parts and not nodes:
-            emit(Gap(f"the record holds no lines that are known to be rank {rank}'s"))
-        for parts, offsets in zip(nodes, starts, strict=True):
-            for part, offset in zip(parts, offsets, strict=True):
-                origin = part.origin if rank is None else replace(part.origin, node=None)
-                for data in part.blocks(offset):
-                    emit(Chunk(origin, data))
-        for gap in self.gaps:
-            emit(gap)
-        if self.extent is Extent.PARTIAL:
-            emit(STOPS_SHORT)
+            gaps.append(_ONLY_A_TAIL)
+        if self.parts and not nodes and not is_growing:
+            gaps.append(Gap(f"the record holds no lines that are known to be rank {rank}'s"))
+        places = zip(itertools.chain(*nodes), itertools.chain(*starts), strict=True)
+        return Plan(tuple(gaps), tuple(places), self.gaps)
 
     def _lacks_the_start_of(self, nodes: Sequence[str | None], wanted_a_tail: bool) -> bool:
         if self.extent is not Extent.TAIL:
@@ -214,10 +234,10 @@ def _is_superseded(part: Part, parts: Sequence[Part]) -> bool:
     return part.is_stand_in and any(map(part.is_superseded_by, parts))
 
 
-def _of_rank(nodes: list[list[Part]], rank: int) -> list[list[Part]]:
+def _of_rank(nodes: list[list[Part]], rank: int, is_growing: bool) -> list[list[Part]]:
     """If no ranks were given out, as when setup failed, the nodes' order stands in for them."""
     origins = [part.origin for parts in nodes for part in parts]
-    if any(origin.rank is not None for origin in origins):
+    if is_growing or any(origin.rank is not None for origin in origins):
         return [parts for parts in nodes if any(part.origin.rank == rank for part in parts)]
     is_in_order = all(origin.file or not origin.node for origin in origins)
     return nodes[rank : rank + 1] if is_in_order else []

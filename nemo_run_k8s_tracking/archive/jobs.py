@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from .files import best_effort
 T = TypeVar("T")
 
 SOURCE = "record"
+RECORDER_NOTES = "recorder.json"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,16 @@ class StoredJob:
         title = f"{identity.job_id or 0}-{int(moment)}"
         name = files.safe_name(title, [moment, identity.uid, identity.app_id])
         return cls(_folder_of(identity) / name)
+
+    @property
+    def id(self) -> str:
+        """What a recorder calls it."""
+        name = os.fsencode(f"{self.folder.parent.name}/{self.folder.name}")
+        return hashlib.sha256(name).hexdigest()[:16]
+
+    @property
+    def is_recorded(self) -> bool:
+        return os.path.exists(self.folder / RECORDER_NOTES)
 
     @property
     def exists(self) -> bool:
@@ -73,7 +85,7 @@ class StoredJob:
     def save_status(self, status: JobStatus) -> None:
         is_end = status.confirmed and status.state.is_terminal
         file = self.folder / ("end.json" if is_end else "last.json")
-        stored = files.read(file, _parse_status)
+        stored = files.read(file, parse_status)
         # Pods and notes describe a moment, not the job.
         lasting = replace(status, pods=(), notes=(), idle_gpus=0, source=SOURCE)
         if stored:
@@ -84,17 +96,31 @@ class StoredJob:
     def save_cause(self, cause: Diagnosis) -> None:
         """Put it in the place of any that is stored, if the job is stored as failed."""
         for file in (self.folder / "end.json", self.folder / "last.json"):
-            if stored := files.read(file, _parse_status):
+            if stored := files.read(file, parse_status):
                 if stored.state is State.FAILED and stored.cause != cause:
                     files.write(file, replace(stored, cause=cause).to_json())
                 return
+
+    def set_damage_aside(self) -> None:
+        """Rename each damaged file, so that what is learned of the job can be stored again."""
+        parsers: dict[str, Callable[[Json], object]] = {
+            "pin.json": lambda document: checked(Identity, document),
+            "end.json": parse_status,
+            "last.json": parse_status,
+        }
+        for name, parse in parsers.items():
+            with best_effort():
+                try:
+                    files.read(self.folder / name, parse)
+                except files.DamagedError:
+                    (self.folder / name).rename(self.folder / f"{name}.damaged")
 
     def mark_gone(self) -> None:
         files.write(self.folder / "gone.json", {})
 
     def _status(self, name: str) -> JobStatus | None:
         with best_effort():
-            return files.read(self.folder / name, _parse_status)
+            return files.read(self.folder / name, parse_status)
         return None
 
 
@@ -105,15 +131,20 @@ class Entry:
 
 
 def find(identity: Identity) -> Entry | None:
-    """Return the very job, if it is stored."""
+    """Return the very job, if it is stored.
+
+    A launch and a recorder that meet it at the same moment each make a folder. The recorder's is
+    the one that has the log.
+    """
+    found = []
     for entry in named(identity):
         if entry.identity.job_id != identity.job_id:
             continue
         status = entry.job.end() or entry.job.last_seen()
         seen = SeenRecord(identity=entry.identity, name=status.name if status else None)
         if match(identity, seen) is Match.SAME:
-            return entry
-    return None
+            found.append(entry)
+    return max(found, key=lambda entry: entry.job.is_recorded, default=None)
 
 
 def named(identity: Identity) -> list[Entry]:
@@ -143,7 +174,7 @@ def _folder_of(identity: Identity) -> Path:
     return files.home() / "jobs" / files.safe_name(identity.cluster, identity.kind)
 
 
-def _parse_status(document: Json) -> JobStatus:
+def parse_status(document: Json) -> JobStatus:
     plain = {key: value for key, value in document.items() if key not in ("pods", "notes")}
     parsed = {
         "state": State(document["state"]),

@@ -74,14 +74,14 @@ class Part:
         first_bytes = self.read(0, Bookmark.CHECKED_BYTES)
         return other.read(start, len(first_bytes)) == first_bytes
 
-    def blocks(self, start: int = 0) -> Iterator[bytes]:
-        """Yield the bytes, cut at line ends."""
+    def blocks(self, start: int = 0, is_growing: bool = False) -> Iterator[bytes]:
+        """Yield the bytes, cut at line ends. While it grows, a last line may be half written."""
         splitter = lines.Splitter()
         with self.file.open("rb") as stream:
             stream.seek(start)
             while data := stream.read(min(_BLOCK, self.size - stream.tell())):
                 yield splitter.feed(data)
-        yield splitter.flush()
+        yield splitter.progress() if is_growing else splitter.flush()
 
     def last_lines(self, count: int, not_before: int = 0) -> tuple[int, int]:
         """Return where the last `count` lines begin, and how many there are."""

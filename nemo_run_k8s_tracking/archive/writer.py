@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..model import Chunk, Gap, Origin
 from . import files, parts
-from .copies import MIRROR, Copy, Extent, Summary, from_an_earlier_save
+from .copies import CONTAINER_MIRROR, MIRROR, Copy, Extent, Summary, from_an_earlier_save
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Writer:
                 self._gaps.append(item)
                 return
             if item.origin not in self._streams:
-                self._streams[item.origin] = _Stream(self._describe(item.origin))
+                self._streams[item.origin] = _Stream(self._describe(item))
             stream = self._streams[item.origin]
             if item.offset is not None:
                 stream.position = item.offset
@@ -63,6 +63,13 @@ class Writer:
                     rest = rest[count:]
                     stream.position += count
             self.written += len(item.data)
+
+    def mark_unfinished(self) -> None:
+        """Say that the mirror is being added to, and store its gaps now, in case of a kill."""
+        assert self._mirror
+        with self._lock:
+            summary = Summary(Extent.PARTIAL, tuple(self._lasting_gaps()))
+            files.write(self._mirror.folder / "copy.json", summary.to_json())
 
     def finish(self, extent: Extent, cut_nodes: Collection[str | None] = ()) -> None:
         """Say what the copy is worth, and remove the finished copies that it makes redundant."""
@@ -84,9 +91,11 @@ class Writer:
             files.write(folder / "copy.json", replace(summary, gaps=tuple(gaps)).to_json())
         self._remove_worse_than(folder)
 
-    def _describe(self, origin: Origin) -> Path:
+    def _describe(self, first: Chunk) -> Path:
         """Store whose the stream is, before any of its bytes, and return its file."""
-        self._folder = self._folder or self._choose_folder(mirrored=bool(origin.file))
+        origin = first.origin
+        has_offsets = bool(origin.file) or first.offset is not None
+        self._folder = self._folder or self._choose_folder(mirrored=has_offsets)
         file = self._folder / f"{parts.name_for(origin)}.log"
         known = next((part for part in self._mirrored() if part.file == file), None)
         if not known or known.origin != origin:
@@ -117,7 +126,8 @@ class Writer:
 
     def _remove_worse_than(self, folder: Path) -> None:
         for other in self._logs.glob("*/"):
-            if other.name in (MIRROR, folder.name) or not (other / "copy.json").exists():
+            is_shared = other.name in (MIRROR, CONTAINER_MIRROR, folder.name)
+            if is_shared or not (other / "copy.json").exists():
                 continue
             # Another process has removed one of the two.
             with contextlib.suppress(FileNotFoundError):

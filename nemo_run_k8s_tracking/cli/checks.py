@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..archive import files
@@ -15,14 +16,17 @@ from ..kinds import registry
 from ..kinds.protocols import Permission
 from ..kinds.query import Access
 from ..kube.api import Api, valid_name
+from ..model import times
 from ..model.errors import NotConfiguredError, TrackingError
 from ..streams import retry
+from ..tracking.recorded import locating
 
 OK = "ok"
 NOTE = "note"
 FAIL = "FAIL"
 
 _IMPORT_SECONDS = 120
+_RECORDER_LAG_SECONDS = 30
 _HOOK_TEST = """
 import sys
 hook = sys.modules.get("nemo_run_k8s_tracking.nemo.hook")
@@ -54,14 +58,16 @@ _PERMISSIONS = [
 
 
 def run(access: Access) -> Iterator[Check]:
-    yield from _kubernetes(access)
+    recorder = _recorder(access)
+    yield from _kubernetes(access, has_recorder=recorder.result == OK)
     yield from _server(access)
+    yield recorder
     yield from _record()
     yield from _versions()
     yield from _hook()
 
 
-def _kubernetes(access: Access) -> Iterator[Check]:
+def _kubernetes(access: Access, has_recorder: bool) -> Iterator[Check]:
     subject = "kubeconfig"
     try:
         api = access.api()
@@ -77,7 +83,8 @@ def _kubernetes(access: Access) -> Iterator[Check]:
         for permission in _PERMISSIONS + [
             each for kind in registry.KINDS for each in kind.permissions(api)
         ]:
-            yield _permission(api, namespace, permission)
+            is_vital = permission.vital and not has_recorder
+            yield _permission(api, namespace, replace(permission, vital=is_vital))
     except TrackingError as error:
         yield Check(FAIL, subject, str(error))
 
@@ -115,6 +122,22 @@ def _server(access: Access) -> Iterator[Check]:
         yield Check(NOTE, "SkyPilot", f"no server: {error}")
     except TrackingError as error:
         yield Check(NOTE, "SkyPilot", f"{error}. Kubernetes is asked instead")
+
+
+def _recorder(access: Access) -> Check:
+    try:
+        recorder = locating.locate(access, lambda: (access.api(), access.default_namespace))
+        info = recorder.info(retry.BRIEF)
+    except NotConfiguredError as error:
+        return Check(NOTE, "recorder", f"none: {error}")
+    except TrackingError as error:
+        return Check(FAIL, "recorder", str(error))
+    detail = f"{recorder} has {info.jobs:,} job(s), and is {times.age(info.behind_seconds)} behind"
+    if info.is_volume_full:
+        return Check(FAIL, "recorder", f"{detail}. Its volume is full, so it copies no logs")
+    if not info.is_ready or info.behind_seconds > _RECORDER_LAG_SECONDS:
+        return Check(NOTE, "recorder", f"{detail}; its own log says why")
+    return Check(OK, "recorder", detail)
 
 
 def _record() -> Iterator[Check]:

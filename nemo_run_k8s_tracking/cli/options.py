@@ -34,3 +34,7 @@ Context = Annotated[str | None, Option("--context", metavar="NAME", help="The ku
 Kubeconfig = Annotated[
     str | None, Option("--kubeconfig", metavar="FILE", help="The kubeconfig file.")
 ]
+Notify = Annotated[
+    list[str] | None,
+    Option("--notify", metavar="URL", help="Tell this Apprise URL of a job's end. Repeatable."),
+]

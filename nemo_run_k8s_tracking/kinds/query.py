@@ -27,7 +27,9 @@ class Access:
         namespace: str | None = None,
         context: str | None = None,
         kubeconfig: str | os.PathLike[str] | None = None,
+        is_recorder: bool = False,
     ) -> None:
+        self.is_recorder = is_recorder  # If so it asks no recorder, and copies logs in its own way.
         self.namespace = namespace
         self.context = context
         self.kubeconfig = kubeconfig
@@ -38,6 +40,10 @@ class Access:
     def names_a_place(self) -> bool:
         """Whether the user has said where to look, which SkyPilot's server cannot heed."""
         return bool(self.namespace or self.context)
+
+    @property
+    def default_namespace(self) -> str:
+        return self.namespace or self.api().context.namespace
 
     def api(self, preferred_context: str | None = None) -> Api:
         if preferred_context not in self._apis:
@@ -64,6 +70,7 @@ class Query:
     verified: bool = False  # A source has seen the job's own row or resource.
     hint: object = None  # The latest `Facts.hint` of this kind's sources.
     found_at: float = field(default_factory=time.monotonic)  # When a source last had the job.
+    has_ended: bool = False  # by the latest reading
     for_cancel: bool = False  # With no job id, it means the unfinished job rather than the latest.
 
     @property
@@ -125,7 +132,7 @@ class ListQuery:
     @property
     def namespace(self) -> str | None:
         """None means all."""
-        return None if self.all_namespaces else self.access.namespace or self.api.context.namespace
+        return None if self.all_namespaces else self.access.default_namespace
 
 
 @dataclass(frozen=True, kw_only=True)

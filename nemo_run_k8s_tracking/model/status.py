@@ -86,6 +86,7 @@ class JobStatus:
     cause: Diagnosis | None = None
     last_output_at: float | None = None
     progress: Progress | None = None
+    recording: str | None = None
 
     @property
     def finished(self) -> bool:

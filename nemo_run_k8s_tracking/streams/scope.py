@@ -120,24 +120,20 @@ class Threads:
 class Task:
     """Work in a thread and a scope of its own, which outlives whoever started it."""
 
-    def __init__(self, work: Callable[[], object]) -> None:
+    def __init__(self, work: Callable[[], object], then: Callable[[], None] = lambda: None) -> None:
+        self.is_running = True
         self._scope = Scope()
-        self._thread = threading.Thread(
-            target=self._run, args=(work,), name="nemo-k8s", daemon=True
-        )
-        self._thread.start()
-
-    @property
-    def is_running(self) -> bool:
-        return self._thread.is_alive()
+        threading.Thread(target=self._run, args=(work, then), name="nemo-k8s", daemon=True).start()
 
     def cancel(self) -> None:
         self._scope.cancel()
 
-    def _run(self, work: Callable[[], object]) -> None:
+    def _run(self, work: Callable[[], object], then: Callable[[], None]) -> None:
         self._scope.enter()
         with contextlib.suppress(Cancelled):
             work()
+        self.is_running = False
+        then()
 
 
 def within(timeout: float | None, work: Callable[[], T], late: Callable[[], Exception]) -> T:

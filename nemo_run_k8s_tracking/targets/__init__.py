@@ -1,17 +1,20 @@
 """From what a user types to the one job that it means.
 
 A target is tried as an experiment, as a stored job's folder, as an app id, and as a name in some
-kind's syntax. If nothing live has such a name, the record may have a job that had it.
+kind's syntax. If nothing live has such a name, the record may have a job that had it, and a
+recorder an experiment that someone else has launched.
 """
 
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from ..archive.jobs import StoredJob
 from ..kinds import registry
+from ..kinds.protocols import RECORDER
 from ..kinds.query import Access, Query
 from ..kube.api import valid_name
 from ..model import Identity, JobStatus
@@ -27,10 +30,12 @@ from ..model.answers import (
 )
 from ..model.errors import AmbiguousTargetError, UsageError
 from ..tracking.tracker import Tracker
-from . import app_ids, experiments, launched, stored
+from . import app_ids, experiments, launched, recorded, stored
 
 LONGEST_TARGET = 4096
 _LARGEST_JOB_ID = 2**63 - 1
+# What is worth a question to a recorder. `--task` vouches for any other title.
+_TITLE = re.compile(r"\w[\w .+-]*")
 
 
 def find(
@@ -48,13 +53,18 @@ def find(
     tracker = None
     if job_id is None:
         tracker = _of_experiment(target, task, access, is_a_name=by_name is not None)
+    if not tracker and task is not None and job_id is None:
+        tracker = recorded.of_experiment(target, task, access)
     if not tracker and task is not None:
         raise UsageError(
             "--task picks a task of an experiment, "
             f"and {target!r} is not one in {experiments.home()}"
         )
     if job_id is None:
-        tracker = tracker or _of_folder(target, access) or _of_app_id(target, by_name, access)
+        tracker = tracker or recorded.of_id(target, access) or _of_folder(target, access)
+        tracker = tracker or _of_app_id(target, by_name, access)
+        if not (tracker or by_name) and _TITLE.fullmatch(target):
+            tracker = recorded.of_experiment(target, None, access)
     if tracker:
         tracker.require(tracker.read())
         return tracker
@@ -140,6 +150,8 @@ def _of_name(query: Query, target: str) -> Tracker:
     tracker = Tracker(query)
     reading = tracker.read()
     if isinstance(reading, JobStatus):
+        if reading.source == RECORDER and query.identity.job_id is None:
+            recorded.check_is_no_title(target, tracker, query.access)
         return tracker
     is_in_use = isinstance(reading, Refused) or is_absent(reading, Absence.NAME_TAKEN)
     earlier = None if is_in_use else _when_nothing_has_the_name(tracker, target, reading)
@@ -154,6 +166,9 @@ def _when_nothing_has_the_name(tracker: Tracker, target: str, miss: Miss) -> Tra
     elsewhere = experiments.by_pins(target) if query.identity.job_id is None else []
     if elsewhere and (owned := launched.of_experiment(elsewhere, target, None, query.access)):
         return owned
+    may_be_a_title = query.identity.job_id is None and not is_unreachable(miss, Obstacle.TRANSIENT)
+    if may_be_a_title and (theirs := recorded.of_experiment(target, None, query.access)):
+        return theirs
     entries = stored.with_the_name_of(query.identity, query.access)
     if not entries:
         return None

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..archive.copies import Copy
 from ..diagnosis import progress
 from ..kinds.protocols import KUBERNETES
 from ..kinds.query import Access, LogRequest, Query
@@ -62,6 +63,15 @@ def observe_listed(jobs: Sequence[JobStatus], access: Access) -> list[JobStatus]
         return job
 
     return scope.parallel_map(observed, jobs)
+
+
+def of_copy(status: JobStatus, copy: Copy) -> JobStatus:
+    """Do the same from a copy that is kept up as the job writes. Raises OSError."""
+    by_node: dict[str | None, bytes] = defaultdict(bytes)
+    for part, start in copy.plan(tail=None, tail_bytes=progress.TAIL_BYTES, rank=None).starts:
+        by_node[part.origin.node] += part.read(start, progress.TAIL_BYTES)
+    written_at = max((part.file.stat().st_mtime for part in copy.parts), default=None)
+    return _with_tails(status, _Tails(by_node, written_at))
 
 
 def is_active(status: JobStatus) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ..archive.jobs import SOURCE as RECORD
-from ..kinds.protocols import KUBERNETES, SERVER
+from ..kinds.protocols import KUBERNETES, RECORDER, SERVER
+from ..model import GONE, JobStatus
 from ..model.answers import (
     Absence,
     Absent,
@@ -16,12 +17,18 @@ from ..model.answers import (
     Quality,
     Refused,
     Unreachable,
+    is_absent,
     is_unreachable,
 )
 
 T = TypeVar("T")
 
-_TITLES = {KUBERNETES: "Kubernetes", SERVER: "SkyPilot's server", RECORD: "the record"}
+_TITLES = {
+    KUBERNETES: "Kubernetes",
+    SERVER: "SkyPilot's server",
+    RECORDER: "the recorder",
+    RECORD: "the record",
+}
 
 
 def choose(answers: Sequence[Answer[T]]) -> Answer[T]:
@@ -32,8 +39,16 @@ def choose(answers: Sequence[Answer[T]]) -> Answer[T]:
     for answer in answers:
         if isinstance(answer, Refused):
             return answer
-    if readings := [answer for answer in answers if isinstance(answer, Found)]:
-        return max(readings, key=lambda found: found.quality)
+    readings = [answer for answer in answers if isinstance(answer, Found)]
+    best = max(readings, key=lambda found: (found.quality, found.source == RECORDER), default=None)
+    recorders = next((answer for answer in answers if answer.source == RECORDER), None)
+    if isinstance(recorders, Unreachable) and (best is None or _is_gone(best)):
+        # It may well know what became of a job that the others no longer have.
+        return Unreachable("\n  ".join(misses(answers)), recorders.obstacle)
+    if recorders and is_absent(recorders, Absence.NOT_YET):
+        best = best if best and best.quality > Quality.INFERRED else None
+    if best:
+        return best
 
     absence = max(
         (answer.absence for answer in answers if isinstance(answer, Absent)), default=None
@@ -49,6 +64,30 @@ def choose(answers: Sequence[Answer[T]]) -> Answer[T]:
     if absence is Absence.GONE or (absence and obstacle in (None, Obstacle.NOT_CONFIGURED)):
         return Absent(message, absence)
     return Unreachable(message, obstacle or Obstacle.NOT_CONFIGURED)
+
+
+def is_worth_asking(source: str, earlier: Sequence[Answer[object]]) -> bool:
+    """A recorder may have what the pods no longer show, however sure of that they are."""
+    decisive = [answer for answer in earlier if is_decisive(answer)]
+    if source != RECORDER:
+        return not decisive
+    return all(map(_is_a_loss, decisive))
+
+
+def is_no_recorder(answer: Answer[object]) -> bool:
+    """Most have none, and are not to hear of it."""
+    return answer.source == RECORDER and is_unreachable(answer, Obstacle.NOT_CONFIGURED)
+
+
+def _is_a_loss(answer: Answer[object]) -> bool:
+    if isinstance(answer, Found):
+        status = answer.reading
+        return isinstance(status, JobStatus) and status.finished and not status.confirmed
+    return isinstance(answer, Absent) and answer.absence is not Absence.NOT_YET
+
+
+def _is_gone(found: Found[object]) -> bool:
+    return isinstance(found.reading, JobStatus) and found.reading.reason == GONE
 
 
 def is_decisive(answer: Answer[object]) -> bool:
@@ -77,8 +116,10 @@ def passed_over(
         for answer in answers
         if isinstance(answer, Absent | Unreachable)
         and not is_unreachable(answer, Obstacle.NOT_CONFIGURED)
-        # That is what the record is for.
+        # That is what the record is for; and a recorder, for those with no right to the pods too.
         and not (isinstance(answer, Absent) and chosen.source == RECORD)
+        and not (isinstance(answer, Absent) and RECORDER in (answer.source, chosen.source))
+        and not (is_unreachable(answer, Obstacle.LASTING) and chosen.source == RECORDER)
     ]
 
 

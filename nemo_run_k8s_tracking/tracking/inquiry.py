@@ -11,10 +11,11 @@ from typing import TypeVar
 from ..kinds import registry
 from ..kinds.protocols import Source
 from ..kinds.query import Query
-from ..model import Identity
+from ..model import Identity, JobStatus, State
 from ..model.answers import Absent, Answer, Facts, Found, Refused
 from ..streams import notices, retry
 from . import choice
+from .recorded.source import SOURCE as RECORDER
 
 S = TypeVar("S", bound=Source)
 T = TypeVar("T")
@@ -28,6 +29,7 @@ class Inquiry:
         self.query = query
         self.cancel_refusal = cancel_refusal
         self.once = notices.Once()
+        self._pods_may_lack_lines = not self.kind.has_log_files
         self._lock = threading.Lock()
 
     def __str__(self) -> str:
@@ -43,7 +45,22 @@ class Inquiry:
 
     def by_authority(self) -> Sequence[Source]:
         """Return the sources in the order in which they are asked for the state, or to cancel."""
-        return self.kind.sources if self.is_on_kubernetes else self.kind.sources[::-1]
+        kubernetes, *others = self.kind.sources
+        in_the_cluster = [kubernetes, RECORDER]
+        return in_the_cluster + others if self.is_on_kubernetes else others[::-1] + in_the_cluster
+
+    def by_log(self) -> Sequence[Source]:
+        """Return the sources in the order in which they are asked for the log."""
+        kubernetes, *others = self.kind.sources
+        if self._pods_may_lack_lines:
+            return [RECORDER, kubernetes, *others]
+        return [kubernetes, RECORDER, *others]
+
+    def note_state(self, status: JobStatus) -> None:
+        """A container's log is rotated away, and a failed job has often lost a pod."""
+        with self._lock:
+            self.query = replace(self.query, has_ended=status.finished)
+            self._pods_may_lack_lines |= status.finished and status.state is not State.SUCCEEDED
 
     def budget(self) -> retry.Budget:
         """Kubernetes is waited for where it is the only hope."""
@@ -55,17 +72,16 @@ class Inquiry:
         question: Callable[[S, Query], Answer[T]],
         budget: retry.Budget | None = None,
     ) -> list[Answer[T]]:
-        """Return the answers, up to the first that settles the matter.
+        """Return the answers of those that are worth asking after what the others have said.
 
         Each source is told what the others found.
         """
-        answers = []
+        answers: list[Answer[T]] = []
         for source in sources:
-            answer = question(source, replace(self.query, budget=budget or self.budget()))
-            answers.append(self.take(source, answer))
-            if choice.is_decisive(answer):
-                break
-        return answers
+            if choice.is_worth_asking(source.name, answers):
+                answer = question(source, replace(self.query, budget=budget or self.budget()))
+                answers.append(self.take(source, answer))
+        return [answer for answer in answers if not choice.is_no_recorder(answer)]
 
     def take(self, source: Source, answer: Answer[T]) -> Answer[T]:
         """Merge what the source has learned, and return its answer with its name on it."""

@@ -3,7 +3,8 @@
     The pin            when NeMo Run launches the job, and as more is learned
     The state          at every reading of a job that is stored, and of any job at its end
     The log's tail     by whoever sees the end, and before a cancel that would destroy it
-    The whole log      when asked; and at the end, if someone had begun to save it
+    The whole log      when asked; and at the end, if someone had begun to save it;
+                       and by a recorder, as it is written
 
 A copy is called whole only if it was read after the job's end. Whatever else stands between it and
 every byte of every node is stored with it as a gap.
@@ -14,11 +15,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable
 
-from ..archive import copies, jobs
+from ..archive import copies, jobs, marks
 from ..archive.copies import Copy, Extent
 from ..archive.files import best_effort
 from ..archive.jobs import StoredJob
 from ..archive.writer import Writer
+from ..kinds.protocols import Source
 from ..kinds.query import LogRequest
 from ..model import GONE, Chunk, Gap, JobStatus, Origin
 from ..model.answers import Quality
@@ -26,7 +28,8 @@ from ..model.errors import CannotAskError, NotFoundError
 from ..streams import notices, scope
 from ..streams.tails import LastBytes
 from .inquiry import Inquiry
-from .live_log import LiveLog, continuing, is_final
+from .live_log import LiveLog, after, continuing, is_final
+from .recorded.source import SOURCE as RECORDER
 
 _KEEP_SECONDS = 30.0
 _BEFORE_A_CANCEL = Gap("the log was stored just before the job was cancelled")
@@ -118,14 +121,39 @@ class Keeper:
         if status.reason != GONE:
             stored.save_status(status)
         copy = copies.best(stored.logs)
-        if copy and (is_final(copy, status) or status.reason == GONE or stored.is_gone):
+        if copy and is_final(copy, status):
             return copy
+        is_gone = copy and (status.reason == GONE or stored.is_gone)
         try:
-            self._copy_all(request, progress, latest)
-        except NotFoundError:
-            if not copy:
+            self._copy_all(request, progress, latest, only=RECORDER if is_gone else None)
+        except (NotFoundError, CannotAskError) as error:
+            if not (is_gone or (copy and isinstance(error, NotFoundError))):
                 raise
         return copies.best(stored.logs)
+
+    def record(self, request: LogRequest, stored: Callable[[Chunk | Gap], None]) -> None:
+        """Add to the mirror what the pods hold beyond it, and tell `stored` of each piece.
+
+        The caller sets `request.over` once nothing more will be written.
+        """
+        kind = self._inquiry.kind
+        logs = self._open().logs
+        mirror = Copy.load(
+            logs / (copies.MIRROR if kind.has_log_files else copies.CONTAINER_MIRROR)
+        )
+        writer = Writer(logs, mirror)
+        writer.mark_unfinished()
+
+        def write(item: Chunk | Gap) -> None:
+            writer.write(item)
+            if isinstance(item, Gap):
+                writer.mark_unfinished()
+            stored(item)
+
+        source = kind.sources[0]
+        log = LiveLog(self._inquiry, after(mirror, request), least=Quality.INCOMPLETE, only=source)
+        log.read(write if kind.has_log_files else marks.Resumer(mirror.folder, write).add)
+        writer.finish(Extent.WHOLE if request.over.is_set() else Extent.PARTIAL)
 
     def _open(self) -> StoredJob:
         identity = self._inquiry.identity
@@ -161,6 +189,7 @@ class Keeper:
         progress: Callable[[int], None],
         latest: Callable[[], JobStatus],
         caveat: Gap | None = None,
+        only: Source | None = None,
     ) -> None:
         logs = self._open().logs
         mirror = Copy.load(logs / copies.MIRROR)
@@ -176,7 +205,7 @@ class Keeper:
 
         resumed, emit = continuing(mirror, request, write)
         least = Quality.EXACT if mirror.is_complete else self._least_quality()
-        quality = LiveLog(self._inquiry, resumed, least=least).read(emit)
+        quality = LiveLog(self._inquiry, resumed, least=least, only=only).read(emit)
         is_whole = had_ended or bool(caveat) or (request.follow and self._has_ended())
         if is_whole:
             caveat = caveat or _still_writing(latest(), writer.origins)

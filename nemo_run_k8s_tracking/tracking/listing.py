@@ -11,13 +11,33 @@ from ..kinds.protocols import Kind, Lister
 from ..kinds.query import ListQuery
 from ..model import Identity, JobStatus
 from ..model.answers import Answer, Found, Obstacle, Quality, error_from, is_unreachable
+from ..model.errors import CannotAskError
 from ..streams import notices, scope
-from . import choice
+from . import choice, stored_listing
 
 Listed = Sequence[Found[JobStatus]]
 
 
-def list_jobs(query: ListQuery) -> list[JobStatus]:
+def list_jobs(query: ListQuery, include_gone: bool = False) -> list[JobStatus]:
+    """A recorder stands in for what could not be read, and knows the jobs that have gone."""
+    try:
+        jobs = _in_the_cluster(query)
+    except CannotAskError:
+        recorded = stored_listing.at_recorder(query, include_gone)
+        if recorded is None:
+            raise
+        jobs = []
+    else:
+        is_wanted = include_gone or any(map(stored_listing.is_a_guess, jobs))
+        recorded = stored_listing.at_recorder(query, include_gone) if is_wanted else None
+    jobs = stored_listing.merged(jobs, recorded or [])
+    if not include_gone:
+        return sorted(jobs, key=lambda job: (job.namespace or "", job.cluster, job.job_id or 0))
+    jobs = stored_listing.merged(jobs, stored_listing.in_the_record(query))
+    return sorted(jobs, key=stored_listing.submitted_at, reverse=True)
+
+
+def _in_the_cluster(query: ListQuery) -> list[JobStatus]:
     once = notices.Once()
     by_kind = scope.parallel_map(lambda kind: _of_kind(kind, query), registry.KINDS)
     # Once another source has stood in for Kubernetes, the kinds that only it knows are left out.
@@ -37,7 +57,7 @@ def list_jobs(query: ListQuery) -> list[JobStatus]:
             raise error_from(answer, "cannot list the jobs")
         elif not is_unreachable(answer, Obstacle.NOT_CONFIGURED):
             once.say(f"jobs of the kind {kind.name} are left out: {answer.message}")
-    return sorted(jobs, key=lambda job: (job.namespace or "", job.cluster, job.job_id or 0))
+    return jobs
 
 
 def _of_kind(kind: Kind, query: ListQuery) -> list[Answer[Listed]]:

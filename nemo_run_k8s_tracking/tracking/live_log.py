@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..archive.copies import Copy
 from ..archive.jobs import SOURCE as RECORD
-from ..kinds.protocols import Log, LogReader
+from ..kinds.protocols import RECORDER, Log, LogReader, Source
 from ..kinds.query import LogRequest
 from ..model import Chunk, Emit, Gap, JobStatus
 from ..model.answers import (
@@ -17,6 +18,7 @@ from ..model.answers import (
     Miss,
     Obstacle,
     Quality,
+    Unreachable,
     error_from,
     is_absent,
     is_unreachable,
@@ -47,7 +49,8 @@ class StoredLog:
 class LiveLog:
     """One reading of a log.
 
-    A source that scores below `least` is not used, and `copy` is one more to choose from.
+    A source that scores below `least` is not used, and `copy` is one more to choose from. With
+    `only`, no other source is asked.
     """
 
     def __init__(
@@ -57,7 +60,9 @@ class LiveLog:
         *,
         copy: Copy | None = None,
         least: Quality = Quality.INFERRED,
+        only: Source | None = None,
     ) -> None:
+        self._sources = [only] if only else inquiry.by_log()
         self._inquiry = inquiry
         self._request = request
         self._copy = copy
@@ -99,23 +104,32 @@ class LiveLog:
             [self._least, *(answer.quality for answer in answers if isinstance(answer, Found))]
         )
         unasked = [
-            each
-            for each in self._inquiry.kind.sources
-            if isinstance(each, LogReader) and each.best_log >= floor
+            each for each in self._sources if isinstance(each, LogReader) and each.best_log >= floor
         ]
         while True:
             new = self._inquiry.ask(
                 unasked, lambda source, query: source.open_log(query, self._request)
             )
-            del unasked[: len(new)]
+            unasked = [each for each in unasked if each.name not in {one.source for one in new}]
             answers += map(self._if_good_enough, new)
             chosen = self._inquiry.choose(answers)
             if not isinstance(chosen, Found):
                 return chosen
+            if awaited := self._worth_waiting_for(answers, chosen):
+                return awaited
             miss = self._read(chosen.reading, emit)
             if miss is None:
                 return chosen.quality
             answers[answers.index(chosen)] = replace(miss, source=chosen.source)
+
+    def _worth_waiting_for(self, answers: Sequence[Answer[Log]], chosen: Found[Log]) -> Miss | None:
+        """A follower stays with what it begins on, so it sits out a recorder's restart."""
+        if not self._request.is_following or chosen.quality > Quality.INFERRED:
+            return None
+        for answer in answers:
+            if isinstance(answer, Unreachable) and answer.source == RECORDER:
+                return answer if answer.obstacle is Obstacle.TRANSIENT else None
+        return None
 
     def _read(self, log: Log, emit: Emit) -> Miss | None:
         try:
@@ -151,20 +165,23 @@ def is_final(copy: Copy, status: JobStatus) -> bool:
 def continuing(mirror: Copy, request: LogRequest, emit: Emit) -> tuple[LogRequest, Emit]:
     """Return the request for what the nodes' files hold beyond the mirror, and its `emit`."""
 
-    def count_lines(rank: int) -> int:
-        own = [each for each in mirror.parts if each.origin.uid and each.origin.rank == rank]
-        return sum(block.count(b"\n") for part in own for block in part.blocks())
-
     def only_growth(item: Chunk | Gap) -> None:
         """Whatever becomes of the files after all of them was stored is no loss."""
         if isinstance(item, Chunk) and item.origin.uid and not item.origin.after_loss:
             emit(item)
 
-    request = replace(
+    return after(mirror, request), only_growth if mirror.is_complete else emit
+
+
+def after(mirror: Copy, request: LogRequest) -> LogRequest:
+    def count_lines(rank: int) -> int:
+        own = [each for each in mirror.parts if each.origin.uid and each.origin.rank == rank]
+        return sum(block.count(b"\n") for part in own for block in part.blocks())
+
+    return replace(
         request,
         tail=None,
         tail_bytes=None,
         resume=mirror.bookmarks(),
         count_resumed_lines=count_lines,
     )
-    return request, only_growth if mirror.is_complete else emit

@@ -17,6 +17,7 @@ from ..model.errors import CannotAskError, NotFoundError
 from ..streams import notices, scope
 from . import wait
 from .live_log import LiveLog, StoredLog, continuing, is_final
+from .recorded.source import SOURCE as RECORDER
 from .tracker import Tracker
 
 T = TypeVar("T")
@@ -30,8 +31,11 @@ def read(tracker: Tracker, request: LogRequest, emit: Emit, *, persistent: bool 
         request = replace(request, follow=not _has_ended(tracker, persistent) and request.follow)
     copy = tracker.stored_log()
     is_gone = tracker.stored and tracker.stored.is_gone
-    if copy and (is_gone or (tracker.last and is_final(copy, tracker.last))):
+    if copy and tracker.last and is_final(copy, tracker.last):
         StoredLog(copy, request).read(emit)
+        return
+    if copy and is_gone:
+        LiveLog(tracker.inquiry, request, copy=copy, only=RECORDER).read(emit)
         return
     if copy and _holds_more_than_the_pods(copy, request):
         read_log = functools.partial(_replay_and_go_on, tracker, copy, request, emit)

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from ..archive.copies import Copy
 from ..archive.jobs import StoredJob
-from ..kinds.protocols import StateReader, Watcher
+from ..kinds.protocols import RECORDER, StateReader, Watcher
 from ..kinds.query import LogRequest, Query
-from ..model import JobStatus
+from ..model import Chunk, Gap, JobStatus
 from ..model.answers import (
     Absence,
     Absent,
@@ -126,6 +126,7 @@ class Tracker:
         )
         self._keeper.keep_state(status)
         self.last = conclusions.reconciled(status, self.stored_end())
+        self.inquiry.note_state(self.last)
         if self.inquiry.once.forget("outage"):
             notices.say(f"{self} can be asked again")
         return self.last
@@ -140,12 +141,13 @@ class Tracker:
     def pin_down(self) -> None:
         """Ask every source, so that the pin holds the server's row and then the pods."""
         for source in self._state_readers():
-            self.inquiry.ask([source], _read_state)
-            self.pin()
+            if source.name != RECORDER:
+                self.inquiry.ask([source], _read_state)
+                self.pin()
 
     def keep_log_of_end(self) -> None:
         """Store the end of the log, once, if a source has shown the job's end."""
-        if self._was_answered and self.last:
+        if self._was_answered and self.last and not self.inquiry.query.access.is_recorder:
             self._keeper.keep_log_of_end(self.last)
 
     def keep_log_before_cancel(self, status: JobStatus) -> None:
@@ -159,6 +161,10 @@ class Tracker:
         return self._keeper.keep_everything(
             status, request, progress, latest=lambda: self.last or status
         )
+
+    def record(self, request: LogRequest, stored: Callable[[Chunk | Gap], None]) -> None:
+        """Store the log as it is written. Raises OSError and TrackingError."""
+        self._keeper.record(request, stored)
 
     def _state_readers(self) -> list[StateReader]:
         return [source for source in self.inquiry.by_authority() if isinstance(source, StateReader)]

@@ -48,11 +48,16 @@ def after_miss(pace: Pace, miss: Miss) -> Pace:
 
 
 def for_end(
-    tracker: Tracker, show: Show = lambda status: None, *, persistent: bool = False
+    tracker: Tracker,
+    show: Show = lambda status: None,
+    *,
+    persistent: bool = False,
+    takes_turns: bool = True,
 ) -> JobStatus:
     """Return the end.
 
-    It outlasts outages; with `persistent`, also refusals and a job that is not found.
+    It outlasts outages; with `persistent`, also refusals and a job that is not found. Waits that
+    have to poll take turns, which a recorder cannot afford: the pods may go meanwhile.
     """
     pace = Pace()
     while True:
@@ -77,7 +82,10 @@ def for_end(
             if isinstance(reading, Refused) or (is_hopeless and not persistent):
                 raise error
             tracker.report_outage(error)
-        _await_turn(pace.pause)
+        if takes_turns:
+            _await_turn(pace.pause)
+        else:
+            scope.sleep(pace.pause)
 
 
 def _watch(tracker: Tracker, show: Show) -> bool:

@@ -26,7 +26,7 @@ from .fake_watch import History
 Json = dict[str, Any]
 _REQUIREMENT = re.compile(r"(!?[\w./-]+)(?:(!?=)([\w.-]*))?")
 _ROUTE = re.compile(
-    r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/(log|exec))?"
+    r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/(log|exec|portforward))?"
 )
 
 
@@ -71,6 +71,7 @@ class Refusal:
 
 class FakeApi(http.server.ThreadingHTTPServer):
     request_queue_size = 128
+    PRIVILEGED_TOKEN = "privileged-token"  # `may` does not apply to it.
 
     def __init__(self, folder: Path, name: str = "127.0.0.1", prefix: str = "") -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -84,8 +85,10 @@ class FakeApi(http.server.ThreadingHTTPServer):
         self.trust_clients_of(self.authority)
         self.accepts: Callable[[str], bool] = lambda token: token == "secret-token"
         self.on_create: Callable[[Json], object] = lambda resource: None  # before the reply
+        self.may: Callable[[Request], bool] = lambda request: True
         self.objects: dict[tuple[str, str, str], Json] = {}
         self.logs: dict[tuple[str, str], FakeLog] = {}
+        self.ports: dict[tuple[str, int], int] = {}  # from a pod's to this machine's
         self.refusals: list[Refusal] = []
         self.requests: list[Request] = []
         self.processes: list[Any] = []
@@ -234,6 +237,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         token = (self.headers["Authorization"] or "").removeprefix("Bearer ")
         if not (request.certificate or api.accepts(token)) or not url.path.startswith(api.prefix):
             return self.reply(401, {"message": "Unauthorized"})
+        if token != api.PRIVILEGED_TOKEN and not api.may(request):
+            return self.reply(403, {"message": "forbidden"})
         for refusal in api.refusals:
             if refusal.applies_to(request):
                 refusal.times -= 1
@@ -274,6 +279,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return fake_exec.serve(
                 self, request.query["command"], api.home_of(resource), api.processes
             )
+        if action == "portforward":
+            self.close_connection = True
+            port = int(request.get("ports"))
+            return fake_exec.forward(self, port, api.ports[name, port])
         if action == "log":
             self.close_after_response()  # Its faults leave the body unfinished.
             return api.logs[name, request.get("container")].serve(self, request, api.stopped)

@@ -1,4 +1,4 @@
-"""The exec endpoint: a real process behind a WebSocket that speaks v4.channel.k8s.io."""
+"""Exec and port-forward: a real process or socket behind a WebSocket, in v4.channel.k8s.io."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import select
+import socket
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ def _status(code: int) -> bytes:
     return _frame(3, json.dumps(failure if code else {"status": "Success"}).encode())
 
 
-def serve(handler: Any, command: list[str], home: Path, processes: list[Any]) -> None:
+def _upgrade(handler: Any) -> None:
     accept = hashlib.sha1(
         (handler.headers["Sec-WebSocket-Key"] + _WEBSOCKET_GUID).encode()
     ).digest()
@@ -46,6 +47,34 @@ def serve(handler: Any, command: list[str], home: Path, processes: list[Any]) ->
     handler.send_header("Sec-WebSocket-Accept", base64.b64encode(accept).decode())
     handler.send_header("Sec-WebSocket-Protocol", "v4.channel.k8s.io")
     handler.end_headers()
+
+
+def forward(handler: Any, port: int, local_port: int) -> None:
+    """Connect the pod's `port` to one of this machine."""
+    _upgrade(handler)
+    client = handler.request
+    for channel in (0, 1):
+        client.sendall(_frame(channel, port.to_bytes(2, "little")))
+    try:
+        backend = socket.create_connection(("127.0.0.1", local_port))
+    except ConnectionError:
+        client.sendall(_frame(1, b"error forwarding port: connection refused"))
+        return
+    with backend:
+        while True:
+            for source in select.select([client, backend], [], [])[0]:
+                if source is client:
+                    if (payload := _receive(handler.rfile)) is None:
+                        return
+                    backend.sendall(payload[1:])
+                elif data := backend.recv(1 << 15):
+                    client.sendall(_frame(0, data))
+                else:
+                    return
+
+
+def serve(handler: Any, command: list[str], home: Path, processes: list[Any]) -> None:
+    _upgrade(handler)
     client = handler.request
     pipe = subprocess.PIPE
     environment = {"HOME": str(home), "PATH": os.defpath}

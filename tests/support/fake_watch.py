@@ -29,7 +29,7 @@ class History:
 
     def __init__(self, objects: dict[Key, Json]) -> None:
         self._objects = objects
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()  # While a test holds it, its changes are seen as one.
         self._texts: dict[Key, str] = {}
         self._snapshot: dict[Key, Json] = {}
         self._changes: list[Change] = []
@@ -37,13 +37,13 @@ class History:
         self._oldest = 1
 
     def now(self) -> tuple[int, dict[Key, Json]]:
-        with self._lock:
+        with self.lock:
             self._catch_up()
             return self._version, self._snapshot.copy()
 
     def since(self, version: int) -> list[Change] | None:
         """Return the later changes, or None if they are forgotten."""
-        with self._lock:
+        with self.lock:
             self._catch_up()
             if version < self._oldest:
                 return None
@@ -51,7 +51,7 @@ class History:
 
     def compact(self) -> None:
         """Forget the past, so that every watch ends with 410 Gone and has to list again."""
-        with self._lock:
+        with self.lock:
             self._catch_up()
             self._version += 1
             self._oldest = self._version

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from . import cancel, doctor, logs, ls, pod_logs, save, stacks, status, wait, why
+from . import cancel, doctor, logs, ls, pod_logs, prune, record, save, stacks, status, wait, why
 
 app = typer.Typer(
     help="True state, whole logs and cancel for SkyPilot and Kubeflow jobs on Kubernetes.",
@@ -24,6 +24,8 @@ app.command()(wait.wait)
 app.command()(cancel.cancel)
 app.command()(save.save)
 app.command("pod-logs")(pod_logs.pod_logs)
+app.command()(record.record)
+app.command()(prune.prune)
 app.command()(doctor.doctor)
 
 

@@ -14,6 +14,9 @@ def ls(
     all_namespaces: Annotated[
         bool, Option("--all-namespaces", "-A", help="List every namespace.")
     ] = False,
+    include_gone: Annotated[
+        bool, Option("--all", help="Add the jobs whose pods are gone, and put the newest first.")
+    ] = False,
     format: Output = Format.text,
     namespace: Namespace = None,
     context: Context = None,
@@ -21,7 +24,11 @@ def ls(
 ) -> None:
     """List every job, whoever launched it, and mark idle GPUs."""
     found = jobs.list_jobs(
-        all_namespaces=all_namespaces, namespace=namespace, context=context, kubeconfig=kubeconfig
+        all_namespaces=all_namespaces,
+        include_gone=include_gone,
+        namespace=namespace,
+        context=context,
+        kubeconfig=kubeconfig,
     )
     if format is Format.json:
         output.write_json([job.to_json() for job in found])

@@ -9,9 +9,9 @@ from ... import targets
 from ...api import jobs
 from ...kinds.query import Access
 from ...model import times
-from ...model.errors import UsageError
+from ...model.errors import StalledError, UsageError
 from .. import exit_codes, output
-from ..options import Context, JobId, Kubeconfig, Namespace, Target, Task
+from ..options import Context, JobId, Kubeconfig, Namespace, Notify, Target, Task
 
 
 def wait(
@@ -25,19 +25,27 @@ def wait(
         str | None,
         Option(metavar="D", help="Exit with 104 once the running job is silent for this long."),
     ] = None,
+    notify: Notify = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Block until a job ends. The exit code tells how."""
+    from ...recorder.notifying import direct, receivers
     from .. import screens
 
     seconds = None if timeout is None else times.parse_duration(timeout, "--timeout")
     stall_seconds = None if stalled is None else times.parse_duration(stalled, "--stalled")
     if stall_seconds == 0:
         raise UsageError("--stalled must be longer than 0, and than the job's longest quiet spell")
+    to_tell = receivers.load(notify or ())
     tracker = targets.find(target, job, task, Access(namespace, context, kubeconfig))
-    with screens.live_state() as show:
-        end = jobs.wait(tracker, seconds, show, stall_seconds)
+    try:
+        with screens.live_state() as show:
+            end = jobs.wait(tracker, seconds, show, stall_seconds)
+    except StalledError:
+        direct.tell_of_stall(to_tell, tracker, stall_seconds or 0)
+        raise
     output.say_end(str(tracker), end)
+    direct.tell_of_end(to_tell, tracker, end)
     raise typer.Exit(exit_codes.for_end(end))

@@ -22,7 +22,7 @@ def listing(jobs: Sequence[JobStatus], with_namespace: bool) -> None:
     last_in_pods = {(job.namespace, job.pods[:1]): job for job in jobs}
     holders = {id(job): job.idle_gpus for job in last_in_pods.values()}
     first_column = 0 if with_namespace else 1
-    moving = [progress.parts(job) for job in jobs]
+    moving = [progress.parts(job) | _recording(job) for job in jobs]
     known = [label for label in moving[0] if any(each[label] for each in moving)]
     rows = [
         _row(job, holders.get(id(job), 0))[first_column:]
@@ -53,6 +53,11 @@ def _row(job: JobStatus, idle_gpus: int) -> list[Text]:
         text(times.age(time.time() - since) if since else "-"),
         text(_state_word(job), STATE_STYLES[job.state]),
     ]
+
+
+def _recording(job: JobStatus) -> dict[str, str | None]:
+    """A job whose pods are gone may share its name with a later one."""
+    return {"Recording": f"recorded/{job.recording}" if job.recording and not job.pods else None}
 
 
 def _state_word(job: JobStatus) -> str:

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from ...kube.api import Api
 from ...model import Identity, Json
 from ..protocols import APP_ID_SEPARATOR, Kind, Permission
+from .hosts import Hosts
 from .operators import TRAINER, TRAINING_OPERATOR, Operator
 from .source import Resources, is_installed
 
@@ -18,7 +19,7 @@ class KubeflowKind(Kind):
 
     def __init__(self, operator: Operator) -> None:
         self.name = operator.kind
-        self.sources = [Resources(operator)]
+        self.sources = [Resources(operator), Hosts(operator)]
         self._operator = operator
 
     def title(self, cluster: str, job_id: int | None) -> str:

@@ -1,0 +1,67 @@
+"""Removing finished jobs from the record, the oldest first."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from . import files, notes
+from .jobs import StoredJob
+
+_BIN = "removing"
+
+
+@dataclass(frozen=True)
+class Held:
+    """`finished_at` is None for a job that may still be running, or that is still being copied."""
+
+    job: StoredJob
+    size: int
+    finished_at: float | None
+
+
+def to_remove(held: Iterable[Held], before: float | None, max_size: int | None) -> list[Held]:
+    """Return the jobs that finished before that time, and as many more as it takes to fit."""
+    held = list(held)
+    size = sum(each.size for each in held)
+    finished = [each for each in held if each.finished_at is not None]
+    chosen = []
+    for each in sorted(finished, key=lambda each: each.finished_at or 0):
+        is_old = before is not None and (each.finished_at or 0) < before
+        if not is_old and (max_size is None or size <= max_size):
+            break
+        chosen.append(each)
+        size -= each.size
+    return chosen
+
+
+def size_of(job: StoredJob) -> int:
+    size = 0
+    for folder, _, names in os.walk(job.folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                size += os.lstat(os.path.join(folder, name)).st_size
+    return size
+
+
+def remove(chosen: Iterable[Held]) -> None:
+    """Each leaves the record at once and whole, so no reader sees a log with a part missing.
+
+    Raises OSError.
+    """
+    bin = files.home() / _BIN
+    files.make_folder(bin)
+    latest = 0.0
+    for held in chosen:
+        with contextlib.suppress(FileNotFoundError):
+            held.job.folder.rename(bin / held.job.id)
+        with contextlib.suppress(OSError):  # It has other jobs of that name.
+            held.job.folder.parent.rmdir()
+        latest = max(latest, held.finished_at or 0)
+    shutil.rmtree(bin)
+    known = notes.of_record()
+    if known.recording_since is not None and latest > known.removed_until:
+        notes.save_of_record(replace(known, removed_until=latest))

@@ -1,0 +1,102 @@
+"""What a recorder and its clients say to each other. docs/recorder.md has the API. No I/O."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from ..model import Chunk, ContainerStatus, Gap, Identity, JobStatus, Json, Origin, PodStatus
+from ..model.documents import checked
+from . import jobs, parts
+
+POSITION = r"([0-9a-f]{10}:[0-9]{1,18}(,|$))*"
+ID = re.compile("[0-9a-f]{16}")
+
+# The states of a job's log, beside the extents of a copy that is no longer added to.
+LIVE = "live"
+STOPPED = "stopped"
+NONE = "none"
+
+NO_SUCH_JOB = "no such job"
+HEARTBEAT = b'{"heartbeat": "caught_up"}\n'
+FETCHING = b'{"heartbeat": "fetching"}\n'  # Lines that have been written are still to come.
+END = b'{"end": true}\n'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recorded:
+    """A job at a recorder; or, with no `id`, a cluster that has no job yet."""
+
+    id: str | None
+    identity: Identity
+    status: JobStatus
+    is_present: bool  # Its pods or its resource are still in the cluster.
+    is_current: bool  # The state is final, or is being watched this very moment.
+    log: str | None = None  # Only in the answer about one job.
+
+    @classmethod
+    def parse(cls, document: Json) -> Recorded:
+        """Raises ValueError, KeyError, TypeError or AttributeError."""
+        status = document["status"]
+        parsed = {
+            "identity": checked(Identity, document["identity"]),
+            "status": replace(
+                jobs.parse_status(status),
+                pods=tuple(map(_parse_pod, status["pods"])),
+                notes=tuple(map(str, status["notes"])),
+            ),
+        }
+        return checked(cls, {**document, **parsed})
+
+    def to_json(self) -> Json:
+        # The rest is of the machine that launched or recorded the job.
+        private = ("server", "context", "launch_context", "endpoint", "folder")
+        identity = {key: value for key, value in vars(self.identity).items() if key not in private}
+        return {**vars(self), "identity": identity, "status": self.status.to_json()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Info:
+    """`namespace` is None for a recorder of all."""
+
+    version: str
+    namespace: str | None
+    is_ready: bool
+    behind_seconds: float
+    jobs: int
+    is_volume_full: bool
+
+
+def stream_of(origin: Origin) -> str:
+    """Return what a position calls the stream."""
+    return parts.name_for(origin).rpartition("-")[2]
+
+
+def format_position(offsets: Mapping[str, int]) -> str:
+    return ",".join(f"{stream}:{offset}" for stream, offset in offsets.items())
+
+
+def parse_position(text: str) -> dict[str, int]:
+    pairs = (each.split(":") for each in text.split(",") if each)
+    return {stream: int(offset) for stream, offset in pairs}
+
+
+def frame(item: Chunk | Gap) -> bytes:
+    """Return a line of JSON, followed by as many bytes of the log as its `size` says."""
+    if isinstance(item, Gap):
+        return json.dumps({"gap": vars(item)}).encode() + b"\n"
+    header = {
+        "stream": stream_of(item.origin),
+        "origin": vars(item.origin),
+        "offset": item.offset,
+        "size": len(item.data),
+    }
+    return json.dumps(header).encode() + b"\n" + item.data
+
+
+def _parse_pod(document: Json) -> PodStatus:
+    plain = {key: value for key, value in document.items() if key != "containers"}
+    containers = tuple(checked(ContainerStatus, each) for each in document["containers"])
+    return replace(checked(PodStatus, plain), containers=containers)

@@ -1,0 +1,76 @@
+"""`nemo-k8s record`."""
+
+import gc
+import os
+import signal
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ...kinds.query import Access
+from ...model import sizes, times
+from ...model.errors import UsageError
+from ..options import Context, Kubeconfig, Namespace, Notify
+
+
+def record(
+    all_namespaces: Annotated[
+        bool, Option("--all-namespaces", "-A", help="Record every namespace.")
+    ] = False,
+    keep: Annotated[
+        str | None, Option(metavar="D", help="Remove jobs this long after their end, such as 30d.")
+    ] = None,
+    max_size: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Remove the oldest finished jobs above this, such as 100GiB."),
+    ] = None,
+    listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve the record, read-only, with no login.")
+    ] = None,
+    metrics: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz.")
+    ] = None,
+    notify: Notify = None,
+    notify_config: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Apprise's configuration. A tag names the user to tell."),
+    ] = None,
+    idle_after: Annotated[
+        str, Option(metavar="D", help="Notify when GPUs have had no job for this long.")
+    ] = "30m",
+    stalled: Annotated[
+        str,
+        Option(metavar="D", help="Notify of a stall only after this long with no output."),
+    ] = "15m",
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Keep every job's outcome and log in the record, until stopped."""
+    from ...recorder import serving
+    from ...recorder.context import Settings
+    from ...recorder.notifying import receivers
+    from ...recorder.pruning import Limits
+    from ...recorder.service import Service
+
+    if all_namespaces and namespace is not None:
+        raise UsageError("give -n or -A, not both")
+    settings = Settings(
+        access=Access(namespace, context, kubeconfig, is_recorder=True),
+        all_namespaces=all_namespaces,
+        limits=Limits(
+            keep_seconds=None if keep is None else times.parse_duration(keep, "--keep"),
+            max_bytes=None if max_size is None else sizes.parse_size(max_size, "--max-size"),
+        ),
+        receivers=receivers.load(notify or (), notify_config),
+        idle_seconds=times.parse_duration(idle_after, "--idle-after"),
+        stall_seconds=times.parse_duration(stalled, "--stalled"),
+        is_served=listen is not None,
+    )
+    # A kill at any moment is safe, so there is nothing to wind down. As PID 1 it has to ask for it.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    service = Service(settings)
+    serving.start(service, listen, metrics)
+    gc.freeze()
+    service.run()

@@ -1,0 +1,46 @@
+"""Telling a recorder of a Kubeflow job. Each resource is the host of one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ...model import Identity, Json
+from ...model.answers import Answer, Found
+from ...model.errors import NotFoundError
+from ...streams import retry
+from .. import launches
+from ..protocols import KUBERNETES, Hosted
+from ..query import Access, Query
+from .operators import Operator
+
+
+@dataclass
+class Hosts:
+    operator: Operator
+    name: str = KUBERNETES
+
+    def host_collection(self, namespace: str | None) -> str:
+        return self.operator.path(namespace)
+
+    def is_host(self, metadata: Json) -> bool:
+        return True
+
+    def watch_host(self, access: Access, metadata: Json) -> Iterator[Answer[Sequence[Hosted]]]:
+        job = self.operator.identity_of({"metadata": metadata})
+        job = job.filled_from(Query(job, access).seen_in(metadata["namespace"]))
+        annotations = metadata.get("annotations") or {}
+        command = (
+            [] if launches.EXPERIMENT_ANNOTATION in annotations else self._command(access, job)
+        )
+        yield Found([Hosted(launches.from_resource(job, annotations, command))])
+
+    def _command(self, access: Access, job: Identity) -> list[str]:
+        """Return a TrainJob's. NeMo Run launches no other kind by itself."""
+        try:
+            resource = access.api().get(
+                self.operator.path(job.namespace, job.cluster), retry.FOLLOWER
+            )
+        except NotFoundError:
+            return []
+        return list(resource.get("spec", {}).get("trainer", {}).get("command") or [])

@@ -1,0 +1,176 @@
+"""Learning of jobs: a watch on each collection that has hosts, and a thread for each host."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+
+from ..archive.wire import Recorded
+from ..kinds.protocols import Hosted, HostWatcher
+from ..kube import informer
+from ..kube.informer import Changed, Listed
+from ..model import Json
+from ..model.answers import Absent, Found
+from ..model.errors import ForbiddenError, NotFoundError, TrackingError
+from ..streams import notices, scope
+from .catalog import Entry
+from .context import Context
+from .recording import Recording
+
+_RETRY_SECONDS = 1.0
+_NOT_INSTALLED_SECONDS = 60.0
+_AFTER_A_FAULT_SECONDS = 30.0
+
+# Returns the recording of a job that has been seen, or None if it is not to be recorded.
+Begin = Callable[[Hosted, Callable[[], bool]], Recording | None]
+
+
+class Host:
+    """`blind_since` is None while its jobs are being seen."""
+
+    def __init__(
+        self, context: Context, collection: Collection, source: HostWatcher, metadata: Json
+    ) -> None:
+        self.blind_since: float | None = time.time()
+        self.has_answered = False
+        self.recordings: dict[tuple[int | None, float | None], Recording | None] = {}
+        self._context = context
+        self._collection = collection
+        self._uid = metadata["uid"]
+        self._what = f"watch {metadata['namespace']}/{metadata['name']}"
+        self._task = context.start(self._what, lambda: self._run(source, metadata))
+
+    @property
+    def latest(self) -> Entry | None:
+        recordings = [each for each in self.recordings.values() if each]
+        return recordings[-1].entry if recordings else None
+
+    @property
+    def idle_gpus(self) -> int:
+        latest = self.latest
+        return latest.status.idle_gpus if latest and latest.status else 0
+
+    def leave(self) -> None:
+        self._task.cancel()
+
+    def is_watched(self) -> bool:
+        return self.blind_since is None and self._collection.blind_since is None
+
+    def _run(self, source: HostWatcher, metadata: Json) -> None:
+        try:
+            while not self._watch(source, metadata):
+                scope.sleep(_AFTER_A_FAULT_SECONDS)
+            scope.current().cancelled.wait()
+        finally:
+            self._take([])
+
+    def _watch(self, source: HostWatcher, metadata: Json) -> bool:
+        """Return whether the source has told all."""
+        trouble = None
+        try:
+            for answer in source.watch_host(self._context.settings.access, metadata):
+                if isinstance(answer, Found):
+                    self._take(answer.reading)
+                    self.blind_since = trouble = None
+                elif not isinstance(answer, Absent):
+                    self.blind_since = self.blind_since or time.time()
+                    if answer.message != trouble:
+                        self._context.report(self._what, answer.message)
+                    trouble = answer.message
+                self.has_answered = True
+        except Exception as error:
+            self.blind_since = self.blind_since or time.time()
+            self._context.report(self._what, error)
+            return False
+        finally:
+            self.has_answered = True
+        return True
+
+    def _take(self, hosted: Sequence[Hosted]) -> None:
+        before = self.recordings
+        now = {}
+        for job in hosted:
+            if job.is_vacant:
+                continue
+            key = (job.identity.job_id, job.identity.submitted_at)
+            recording = (
+                before[key] if key in before else self._collection.begin(job, self.is_watched)
+            )
+            now[key] = recording
+            if recording and job.status:
+                recording.hear(job.status)
+        self.recordings = now
+        for key in before.keys() - now.keys():
+            if left := before[key]:
+                left.lose_host()
+        self._show_vacancy(hosted)
+        self._context.wake.set()
+
+    def _show_vacancy(self, hosted: Sequence[Hosted]) -> None:
+        """So that its name is not taken to mean an earlier launch's job."""
+        vacant = self._context.catalog.vacant
+        if hosted and hosted[0].is_vacant and hosted[0].status:
+            vacant[self._uid] = Recorded(
+                id=None,
+                identity=hosted[0].identity,
+                status=hosted[0].status,
+                is_present=True,
+                is_current=True,
+            )
+        else:
+            vacant.pop(self._uid, None)
+
+
+class Collection:
+    """One watch, for all the sources whose hosts are in it. It lists only to begin one."""
+
+    def __init__(
+        self, context: Context, path: str, sources: Sequence[HostWatcher], begin: Begin
+    ) -> None:
+        self.blind_since: float | None = time.time()
+        self.hosts: dict[str, Host] = {}
+        self.begin = begin
+        self._context = context
+        self._path = path
+        self._sources = sources
+        self._once = notices.Once()
+        context.start(f"watch {path}", self._run)
+
+    def _run(self) -> None:
+        was_listed = False
+        while True:
+            pause = _RETRY_SECONDS
+            try:
+                for change in informer.changes(self._context.settings.access.api(), self._path):
+                    self._apply(change)
+                    was_listed = True
+                    self.blind_since = None
+                    self._once.forget("trouble")
+            except Exception as error:
+                if isinstance(error, NotFoundError | ForbiddenError) and not was_listed:
+                    # Its operator is not installed, or is none of our business.
+                    self.blind_since = None
+                    pause = _NOT_INSTALLED_SECONDS
+                else:
+                    self.blind_since = self.blind_since or time.time()
+                if not isinstance(error, NotFoundError):
+                    why = error if isinstance(error, TrackingError) else repr(error)
+                    self._once.say(f"cannot watch {self._path}: {why}", key="trouble")
+            scope.sleep(pause)
+
+    def _apply(self, change: Listed | Changed) -> None:
+        if isinstance(change, Listed):
+            present = {metadata["uid"] for metadata in change.objects}
+            for uid in self.hosts.keys() - present:
+                self.hosts.pop(uid).leave()
+            for metadata in change.objects:
+                self._meet(metadata)
+        elif not change.is_deleted:
+            self._meet(change.metadata)
+        elif host := self.hosts.pop(change.metadata["uid"], None):
+            host.leave()
+
+    def _meet(self, metadata: Json) -> None:
+        for source in self._sources:
+            if metadata["uid"] not in self.hosts and source.is_host(metadata):
+                self.hosts[metadata["uid"]] = Host(self._context, self, source, metadata)

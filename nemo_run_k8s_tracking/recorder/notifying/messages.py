@@ -1,0 +1,80 @@
+"""The words of each notification. No I/O."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ...archive.notes import Message
+from ...model import Identity, JobStatus, State, times
+from ...streams import notices
+
+_LONGEST_FIELD = 500
+# Chat services act on these wherever they stand, even in plain text: `@here`, `<!channel>`,
+# `[text](link)`. Each becomes a character that looks like it.
+_LOOKALIKES = str.maketrans("@<>`[]*~|", "\uff20\u2039\u203a\u02cb\uff3b\uff3d\u2217\u223c\u2223")
+_LEVELS = {State.SUCCEEDED: "success", State.FAILED: "failure"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    target: str  # what to put after `nemo-k8s status`
+
+
+def name_of(identity: Identity, job_title: str) -> str:
+    experiment = identity.title or identity.experiment
+    return f"{experiment}/{identity.task} ({job_title})" if experiment else job_title
+
+
+def ended(subject: Subject, status: JobStatus) -> Message:
+    unsure = "" if status.confirmed or status.state is State.UNKNOWN else ", unconfirmed"
+    began_at = status.started_at or status.submitted_at
+    duration = began_at and times.age((status.ended_at or time.time()) - began_at)
+    command = "why" if status.state is State.FAILED else "status"
+    fields = {
+        "State": f"{status.state}{unsure}. {status.message}",
+        "Exit code": status.exit_code,
+        "Cause": status.cause and status.cause.summary,
+        "User": status.user,
+        "Duration": duration,
+    }
+    return _message(
+        f"{subject.name}: {status.state}{unsure}",
+        fields,
+        f"nemo-k8s {command} {subject.target}",
+        _LEVELS.get(status.state, "warning"),
+    )
+
+
+def idle(subject: Subject, status: JobStatus, seconds: float) -> Message:
+    fields = {
+        "Last job": f"{subject.name}, {status.state}",
+        "Idle for": times.age(seconds),
+        "User": status.user,
+    }
+    title = f"{status.cluster}: {status.idle_gpus} GPU(s) sit idle"
+    return _message(title, fields, inert(f"sky down {shlex.quote(status.cluster)}"), "warning")
+
+
+def stalled(subject: Subject, status: JobStatus, seconds: float) -> Message:
+    fields = {
+        "Silent for": times.age(seconds),
+        "Last step": status.progress and status.progress.step,
+        "User": status.user,
+    }
+    title = f"{subject.name}: RUNNING, and silent"
+    return _message(title, fields, f"nemo-k8s stacks {subject.target}", "warning")
+
+
+def inert(text: str) -> str:
+    """Return one line in which no mention, link or markup fires."""
+    line = notices.printable(" ".join(text[:_LONGEST_FIELD].split()))
+    return line.translate(_LOOKALIKES).replace("://", "\u2236//")
+
+
+def _message(title: str, fields: Mapping[str, object], command: str, level: str) -> Message:
+    lines = [f"{name}: {inert(str(value))}" for name, value in fields.items() if value is not None]
+    return Message(inert(title), "\n".join([*lines, command]), level, raised_at=time.time())

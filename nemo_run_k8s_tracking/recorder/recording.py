@@ -1,0 +1,226 @@
+"""Keeping one job, from when it is first seen until nothing more is to be had of it.
+
+Its host's thread tells it each state, and the main loop calls `step`, which starts what is due:
+
+    Asking       the job's own sources for its end, where no host tells of that
+    Copying      once the job has started, and again after each fault
+    Concluding   once the job has ended and its log is in: the diagnosis, and the notification
+
+Until all three are done, a new process takes the job up again. All that it needs for that is in
+the job's folder.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..kinds.query import Query
+from ..model import GONE, JobStatus, State
+from ..model.answers import Obstacle, is_unreachable
+from ..streams import scope
+from ..tracking import activity, wait
+from ..tracking.tracker import Tracker
+from . import catalog, events
+from .catalog import Copying, Entry
+from .context import Context
+from .copier import Copier
+
+_ASK_AGAIN_SECONDS = 10.0
+_OBSERVE_SECONDS = 5.0
+# An end that is only inferred has to stand for so long, since the true one often follows.
+_INFERRED_END_SECONDS = 10.0
+# A notification waits no longer for the log that explains it.
+_LOG_PATIENCE_SECONDS = 30.0
+# A job can end before its containers do, and the last to go often print the traceback.
+_STRAGGLER_SECONDS = 25
+
+
+class Recording:
+    """`host_is_watched` is None for a job whose host went before this process began.
+
+    With `asks_itself`, the host does not tell of the job's state.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        entry: Entry,
+        host_is_watched: Callable[[], bool] | None,
+        asks_itself: bool = False,
+    ) -> None:
+        self.entry = entry
+        query = Query(entry.identity, context.settings.access, verified=True)
+        self.tracker = Tracker(query, entry.job)
+        self.is_done = entry.is_done and entry.has_ended and entry.notes is not None
+        self.late_since = time.time()  # when its log was last up to date
+        self._end_seen_at: float | None = None
+        self._context = context
+        self._host_is_watched = host_is_watched
+        self._asks_itself = asks_itself
+        self._heard: JobStatus | None = None
+        self._is_stored = False
+        self._lock = threading.Lock()
+        self._observe_at = time.monotonic() + _OBSERVE_SECONDS
+        self._is_closed = False
+        self._asking: scope.Task | None = None
+        self._pause_before_asking = 0.0
+        self._is_answered = False
+        self._copier = Copier(context, entry, self.tracker)
+        self._concluding: scope.Task | None = None
+        self._copier.has_host = entry.is_present = host_is_watched is not None
+        entry.is_watched = self._is_watched
+        if not self.is_done:
+            self.tracker.pin()
+            entry.change_notes(lambda notes: replace(notes, is_done=False, gaps=()))
+
+    @property
+    def ended_at(self) -> float:
+        """When the job ended, or else when we learned of that; now, if it has not."""
+        status = self.entry.status
+        return (status and status.ended_at) or self._end_seen_at or time.time()
+
+    def hear(self, status: JobStatus) -> None:
+        if status != self._heard and not self._is_closed:
+            self._accept(status)
+
+    def lose_host(self) -> None:
+        self._host_is_watched = None
+        self._copier.has_host = False
+        if not self._asks_itself:
+            self._copier.over.set()
+        if not self._is_closed:
+            self.entry.is_present = False
+            if status := self.entry.status:
+                self.entry.status = replace(status, pods=(), notes=(), idle_gpus=0)
+
+    def close(self) -> None:
+        """Leave the job to a later recording, as for a managed job's next attempt."""
+        self._is_closed = self.is_done = True
+        self._copier.cancel()
+        if self._asking:
+            self._asking.cancel()
+
+    def step(self) -> None:
+        entry = self.entry
+        if self._heard and not self._is_stored:  # The volume was full.
+            self._accept(self._heard)
+        if self._needs_asking() and not (self._asking and self._asking.is_running):
+            self._asking = self._context.start(f"ask about {self.tracker}", self._ask)
+        if self._end_stands() and self._copier.has_stopped and not self._asks_itself:
+            self._copier.over.set()  # The reading has ended by itself, so its pods are dead.
+        entry.copying = self._copier.step(self._has_started())
+        if entry.copying is Copying.FOLLOWING:
+            self.late_since = time.time()
+        self._observe()
+        if self._concluding is None and self._may_conclude():
+            self._concluding = self._context.start(
+                f"conclude {self.tracker}",
+                lambda: events.conclude(self._context, entry, self.tracker),
+            )
+        is_concluded = self._concluding and not self._concluding.is_running
+        if is_concluded and self._copier.is_done and self._is_stored and not self._needs_asking():
+            entry.change_notes(lambda notes: replace(notes, is_done=True))
+            self.is_done = not entry.has_unsaved_notes
+
+    def _observe(self) -> None:
+        """Silence counts only once the log has been followed for a while without a break."""
+        entry = self.entry
+        status = entry.status
+        now = time.monotonic()
+        if not (entry.copying is Copying.FOLLOWING and self._is_watched()):
+            self._observe_at = now + _OBSERVE_SECONDS
+        if now < self._observe_at or not (status and activity.is_active(status)):
+            return
+        self._observe_at = now + _OBSERVE_SECONDS
+        if copy := self.tracker.stored_log():
+            with self._lock:
+                if entry.status is status:
+                    entry.status = activity.of_copy(status, copy)
+            events.check_stall(self._context, entry, self.tracker)
+
+    def _is_watched(self) -> bool:
+        host_is_watched = self._host_is_watched
+        return bool(self._heard and host_is_watched and host_is_watched())
+
+    def _has_started(self) -> bool:
+        return bool(self._heard and (self._asks_itself or self._heard.state is not State.PENDING))
+
+    def _accept(self, heard: JobStatus) -> None:
+        entry = self.entry
+        with self._lock:
+            entry.status = self.tracker.accept(heard)
+        self._heard = heard
+        self._is_stored = not entry.has_ended or bool(self.tracker.stored_end())
+        self._end_seen_at = (self._end_seen_at or time.time()) if entry.status.finished else None
+        if entry.has_ended and not self._asks_itself:
+            self._copier.over.set()
+        self._context.wake.set()
+
+    def _needs_asking(self) -> bool:
+        if self._is_answered:
+            return False
+        has_heard_the_end = self._heard and self.entry.has_ended
+        return self._asks_itself or not (self._host_is_watched or has_heard_the_end)
+
+    def _ask(self) -> None:
+        scope.sleep(self._pause_before_asking)
+        self._pause_before_asking = _ASK_AGAIN_SECONDS  # in case this try fails
+        if self._asks_itself:
+            wait.for_end(self.tracker, self.hear, persistent=True, takes_turns=False)
+            self._await_stragglers()
+        else:
+            self.hear(self._end_without_host())
+        self._is_answered = True
+        self._copier.over.set()
+
+    def _await_stragglers(self) -> None:
+        for _ in range(_STRAGGLER_SECONDS):
+            running = [
+                pod.name
+                for pod in (self.entry.status.pods if self.entry.status else ())
+                if any(container.state == "running" for container in pod.containers)
+            ]
+            if not running:
+                return
+            scope.sleep(1)
+            if isinstance(reading := self.tracker.read(), JobStatus):
+                self.hear(reading)
+        self._copier.note_gap(
+            f"the log was stored while pod {', '.join(running)} was still running"
+        )
+
+    def _end_without_host(self) -> JobStatus:
+        """A managed job may get new pods, or its server may know."""
+        last_seen = self.entry.status
+        has_seen_an_end = last_seen and last_seen.state.is_terminal
+        while True:
+            reading = self.tracker.read_settled()
+            if isinstance(reading, JobStatus):
+                if reading.reason == GONE:
+                    break
+                if reading.finished:
+                    return reading
+            elif has_seen_an_end or not is_unreachable(reading, Obstacle.TRANSIENT):
+                break
+            scope.sleep(_ASK_AGAIN_SECONDS)
+        return catalog.gone(self.entry.identity, last_seen)
+
+    def _end_stands(self) -> bool:
+        if self._end_seen_at is None:
+            return False
+        if self.entry.has_ended or self._is_answered:
+            return True
+        return not self._needs_asking() and time.time() - self._end_seen_at > _INFERRED_END_SECONDS
+
+    def _may_conclude(self) -> bool:
+        if not self._end_stands():
+            return False
+        if self._copier.is_done:
+            return True
+        # After an inferred end the log is followed on. And a backlog of old jobs can wait.
+        has_waited = time.time() - (self._end_seen_at or 0) > _LOG_PATIENCE_SECONDS
+        is_in_vain = self._context.volume.is_full or not self.entry.has_ended
+        return (has_waited or is_in_vain) and events.is_news(self._context, self.entry)

@@ -1,0 +1,201 @@
+"""The recorder's main loop."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..archive import files, jobs, notes
+from ..archive.jobs import StoredJob
+from ..kinds import registry
+from ..kinds.protocols import Hosted, HostWatcher
+from ..kube.api import path
+from ..model.errors import ForbiddenError, TransientError
+from ..streams import notices, retry, scope
+from . import events
+from .catalog import Catalog, Copying, Entry
+from .context import Context, Settings
+from .hosts import Collection, Host
+from .notifying.outbox import Outbox
+from .pruning import Pruner
+from .recording import Recording
+from .volume import Volume
+
+_ROUND_SECONDS = 1.0
+_SHORTEST_ROUND_SECONDS = 0.02
+_PRUNE_SECONDS = 30.0
+
+
+class Service:
+    """`is_ready` once the record is read, and every host that was there has been asked."""
+
+    def __init__(self, settings: Settings) -> None:
+        """Raises TrackingError."""
+        self.namespace = None if settings.all_namespaces else settings.access.default_namespace
+        self.is_ready = False
+        self.stepped_at = time.time()
+        self._settings = settings
+        self._check_access()
+        volume = Volume()
+        outbox = Outbox(settings.receivers)
+        self.context = Context(settings, Catalog(), volume, outbox, _recording_since())
+        self._pruner = Pruner(self.context.catalog, settings.limits)
+        self._removed_until = notes.of_record().removed_until
+        self._collections: list[Collection] = []
+        self._recordings: dict[Entry, Recording] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def hosts(self) -> list[Host]:
+        return [host for each in self._collections for host in list(each.hosts.values())]
+
+    @property
+    def behind_seconds(self) -> float:
+        """For how long the oldest thing that it should know or hold has been waiting."""
+        now = time.time()
+        since = [each.blind_since for each in self._collections]
+        since += [host.blind_since for host in self.hosts]
+        for recording in self._unfinished():
+            if recording.entry.copying in (Copying.FETCHING, Copying.STOPPED):
+                since.append(recording.late_since)
+        return now - min(filter(None, since), default=now)
+
+    def run(self) -> None:
+        """It returns only by an exception."""
+        context = self.context
+        context.catalog.load()
+        for entry in context.catalog:
+            context.outbox.resume(entry)
+        self._collections = [
+            Collection(context, collection, sources, self._begin)
+            for collection, sources in self._sources_by_collection().items()
+        ]
+        context.start("prune the record", self._prune)
+        checked_at = 0.0
+        while True:
+            context.wake.wait(_ROUND_SECONDS)
+            context.wake.clear()
+            self._become_ready()
+            for recording in self._unfinished():
+                context.attempt(f"record {recording.tracker}", recording.step)
+            self.stepped_at = time.time()
+            if time.monotonic() - checked_at >= _ROUND_SECONDS:
+                checked_at = time.monotonic()
+                context.attempt("check the volume", context.volume.check)
+                context.attempt("look for idle GPUs", self._check_idle_gpus)
+            time.sleep(_SHORTEST_ROUND_SECONDS)
+
+    def _check_access(self) -> None:
+        """An outage is outlasted. A mistake is not."""
+        try:
+            self._settings.access.api().get(f"{path('pods', self.namespace)}?limit=1", retry.ONCE)
+        except ForbiddenError as error:
+            raise ForbiddenError(f"{error}; a recorder needs list and watch on pods") from None
+        except TransientError as error:
+            notices.say(f"{error}; trying on")
+
+    def _sources_by_collection(self) -> dict[str, list[HostWatcher]]:
+        found = defaultdict(list)
+        for kind in registry.KINDS:
+            for source in kind.sources:
+                if isinstance(source, HostWatcher):
+                    found[source.host_collection(self.namespace)].append(source)
+        return found
+
+    def _unfinished(self) -> list[Recording]:
+        """The newest come first, since a backlog of old jobs shares the readers with them."""
+        with self._lock:
+            return [each for each in reversed(self._recordings.values()) if not each.is_done]
+
+    def _begin(self, job: Hosted, host_is_watched: Callable[[], bool]) -> Recording | None:
+        catalog = self.context.catalog
+        entry = catalog.find(job.identity)
+        ended_at = job.status.ended_at if job.status else None
+        if (
+            not entry
+            and ended_at
+            and ended_at <= max(self._removed_until, self._pruner.cutoff or 0)
+        ):
+            return None
+        if not entry:
+            # On the machine that launched it, it has a pin.
+            pinned = None if ended_at else jobs.find(job.identity)
+            entry = catalog.add(job.identity, pinned.job if pinned else StoredJob.new(job.identity))
+        # Where it is, is what this process sees.
+        entry.identity = replace(
+            entry.identity.filled_from(job.identity),
+            server=job.identity.server,
+            context=job.identity.context,
+        )
+        return self._record(entry, host_is_watched, asks_itself=job.status is None)
+
+    def _record(
+        self, entry: Entry, host_is_watched: Callable[[], bool] | None, asks_itself: bool = False
+    ) -> Recording | None:
+        entry.job.set_damage_aside()
+        with self._lock:
+            if earlier := self._recordings.get(entry):
+                if host_is_watched is None:
+                    return None
+                earlier.close()
+            self._recordings[entry] = Recording(self.context, entry, host_is_watched, asks_itself)
+            return self._recordings[entry]
+
+    def _become_ready(self) -> None:
+        if self.is_ready or any(each.blind_since for each in self._collections):
+            return
+        if not all(host.has_answered for host in self.hosts):
+            return
+        server = self._settings.access.api().context.server
+        for entry in self.context.catalog:
+            place = entry.identity
+            is_ours = place.server == server and self.namespace in (None, place.namespace)
+            if entry.notes and not entry.is_done and is_ours:  # Its host may have gone meanwhile.
+                take_up = functools.partial(self._record, entry, None)
+                self.context.attempt(f"take up {entry.job.folder}", take_up)
+        self.is_ready = True
+        where = f"namespace {self.namespace!r}" if self.namespace else "every namespace"
+        notices.say(f"recording {where} in {files.home()}")
+
+    def _check_idle_gpus(self) -> None:
+        for host in self.hosts:
+            if host.idle_gpus and host.is_watched() and (latest := host.latest):
+                since = max(each.ended_at for each in host.recordings.values() if each)
+                events.check_idle_gpus(self.context, latest, since)
+
+    def _prune(self) -> None:
+        while True:
+            self.context.attempt("prune the record", self._prune_once)
+            scope.sleep(_PRUNE_SECONDS)
+
+    def _prune_once(self) -> None:
+        chosen = self._pruner.choose()
+        self._drop(lambda entry: entry.is_done and not entry.is_present)
+        removed = set(chosen.values())
+        self._drop(removed.__contains__)
+        self._pruner.remove(chosen)
+        self._pruner.forget_deleted()
+        self._removed_until = notes.of_record().removed_until
+        self.context.counts["removed_jobs"] += len(chosen)
+        for entry in self.context.catalog:
+            if entry.has_unsaved_notes:
+                entry.change_notes()
+
+    def _drop(self, is_over: Callable[[Entry], bool]) -> None:
+        with self._lock:
+            for entry in list(filter(is_over, self._recordings)):
+                self._recordings.pop(entry).close()
+
+
+def _recording_since() -> float:
+    known = notes.of_record()
+    if known.recording_since is not None:
+        return known.recording_since
+    now = time.time()
+    with files.best_effort():
+        notes.save_of_record(replace(known, recording_since=now))
+    return now

@@ -1,0 +1,166 @@
+"""The record, read-only, under `/v1/`.
+
+A job's id is only ever a key in the catalog, so nothing in a request becomes a path.
+"""
+
+import heapq
+import json
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Annotated, Literal
+
+from fastapi import FastAPI, HTTPException, Query
+from fastapi.responses import JSONResponse, StreamingResponse
+from pydantic import BaseModel, Field
+
+from ...archive import wire
+from ...archive.serving import Cursor
+from ...archive.wire import Info, Recorded
+from ...model import Identity, JobStatus, State
+from ..catalog import Entry
+from ..service import Service
+from . import logs
+
+Count = Annotated[int | None, Query(ge=0, lt=2**63)]
+
+
+class Page(BaseModel):
+    items: list[Recorded]
+    next: str | None = Field(description="`after` for the next page; null on the last")
+
+
+class Filters(BaseModel):
+    kind: str | None = None
+    cluster: str | None = Field(None, description="A name, or a SkyPilot cluster's label")
+    job_id: int | None = None
+    uid: str | None = Field(None, description="The head pod's, or the resource's")
+    experiment: str | None = Field(None, description="An id or a title")
+    task: str | None = None
+    namespace: str | None = None
+    user: str | None = None
+    state: State | None = None
+    present: bool | None = Field(None, description="Whether it is still in the cluster")
+    limit: int = Field(100, ge=1, le=1000)
+    after: str | None = Field(None, pattern=r"^-?[0-9]{1,12}\.[0-9]{6}/[^/]*$")
+
+    def admits(self, job: Identity, status: JobStatus, is_present: bool) -> bool:
+        return (
+            self.cluster in (None, job.cluster, job.label)
+            and self.experiment in (None, job.experiment, job.title)
+            and self.kind in (None, job.kind)
+            and self.job_id in (None, job.job_id)
+            and self.uid in (None, job.uid)
+            and self.task in (None, job.task)
+            and self.namespace in (None, job.namespace)
+            and self.user in (None, status.user)
+            and self.state in (None, status.state)
+            and self.present in (None, is_present)
+        )
+
+
+def app_for(service: Service) -> FastAPI:
+    context = service.context
+    release = version("nemo-run-k8s-tracking")
+    app = FastAPI(
+        title="nemo-k8s recorder",
+        version=release,
+        openapi_url="/v1/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+    )
+    problems: dict[int | str, dict[str, str]] = {
+        404: {"description": "No such job"},
+        503: {"description": "The recorder is starting"},
+    }
+
+    def require_ready() -> None:
+        """Until then a name may be taken for an earlier launch's."""
+        if not service.is_ready:
+            raise HTTPException(503, "it is starting, and has not yet seen the whole cluster")
+
+    def entry_of(id: str) -> Entry:
+        entry = context.catalog.get(id)
+        if entry is None or entry.status is None:
+            require_ready()
+            raise HTTPException(404, wire.NO_SUCH_JOB)
+        return entry
+
+    @app.get("/v1/info")
+    def info() -> Info:
+        """What it records, and how far behind it is."""
+        return Info(
+            version=release,
+            namespace=service.namespace,
+            is_ready=service.is_ready,
+            behind_seconds=service.behind_seconds,
+            jobs=sum(entry.status is not None for entry in context.catalog),
+            is_volume_full=context.volume.is_full,
+        )
+
+    @app.get("/v1/jobs", response_model=Page, responses={503: problems[503]})
+    def list_jobs(filters: Annotated[Filters, Query()]) -> JSONResponse:
+        """The jobs, the newest first. A cluster that has no job yet is listed with no `id`."""
+        require_ready()
+        found = heapq.nlargest(filters.limit + 1, _admitted(service, filters), key=lambda x: x[0])
+        page = found[: filters.limit]
+        items = [(job.recorded() if isinstance(job, Entry) else job).to_json() for _, job in page]
+        moment, key = page[-1][0] if len(found) > len(page) else (None, None)
+        return _Json({"items": items, "next": key and f"{moment:.6f}/{key}"})
+
+    @app.get("/v1/jobs/{id}", response_model=Recorded, responses=problems)
+    def get_job(id: str) -> JSONResponse:
+        """One job, with the state of its log: live, stopped, whole, tail, partial or none."""
+        entry = entry_of(id)
+        return _Json({**entry.recorded().to_json(), "log": logs.state_of(entry)})
+
+    @app.get("/v1/jobs/{id}/log", response_class=StreamingResponse, responses=problems)
+    def get_log(
+        id: str,
+        follow: Annotated[bool, Query(description="Go on until the job's end")] = False,
+        tail: Count = None,
+        tail_bytes: Count = None,
+        node: Count = None,
+        position: Annotated[
+            str, Query(pattern=f"^{wire.POSITION}$", description="STREAM:OFFSET,...")
+        ] = "",
+        format: Literal["text", "frames"] = "text",
+    ) -> StreamingResponse:
+        """The log. The tails count for each node, and `node` is a rank."""
+        entry = entry_of(id)
+        cursor = Cursor(wire.parse_position(position), tail, tail_bytes, node)
+        render = logs.frames if format == "frames" else logs.text
+        return StreamingResponse(
+            render(context, entry, cursor, follow),
+            media_type="application/octet-stream" if format == "frames" else "text/plain",
+            headers={"X-Content-Type-Options": "nosniff"},
+        )
+
+    return app
+
+
+def _admitted(
+    service: Service, filters: Filters
+) -> Iterator[tuple[tuple[float, str], Entry | Recorded]]:
+    """Yield the jobs after the last page's end, each with its place in the order."""
+    moment, _, key = (filters.after or "inf/").partition("/")
+    end = float(moment), key
+    catalog = service.context.catalog
+    jobs: list[Entry | Recorded] = [*catalog, *list(catalog.vacant.values())]
+    for job in jobs:
+        status = job.status
+        if status and filters.admits(job.identity, status, job.is_present):
+            place = round(_moment(job.identity, status), 6), job.id or job.identity.uid or ""
+            if place < end:
+                yield place, job
+
+
+def _moment(job: Identity, status: JobStatus) -> float:
+    created_at = status.pods[0].created_at if status.pods else None
+    return job.submitted_at or job.launched_before or created_at or 0
+
+
+class _Json(JSONResponse):
+    """In ASCII, since a name from a cluster need not be valid Unicode."""
+
+    def render(self, content: object) -> bytes:
+        return json.dumps(content).encode()

@@ -1,0 +1,89 @@
+"""The recorder's hold on its folder: a lock against a second one, and room for outcomes.
+
+A reserve file takes up space that logs can then never use. When the volume fills, copying stops
+and the reserve is given up, so that states and ends can still be written.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import shutil
+import time
+
+from ..archive import files
+from ..model.errors import CannotAskError, UsageError
+from ..streams import notices
+
+_RESERVE_BYTES = 16 << 20  # enough for the outcomes of about 500 jobs
+_NEARLY_NOTHING = 256 << 10
+_RETRY_SECONDS = 10.0
+
+
+class Volume:
+    def __init__(self) -> None:
+        """Raises TrackingError if the folder cannot be written, or has a recorder already."""
+        self.is_full = False
+        self._home = files.home()
+        self._reserve = self._home / "recorder.reserve"
+        self._retry_at = 0.0
+        try:
+            files.make_folder(self._home)
+            # It stays open: the lock goes when this process does, however that ends.
+            descriptor = os.open(self._home / "recorder.lock", os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(
+                f"another recorder is using {self._home}; stop it, or set NEMO_K8S_HOME"
+            ) from None
+        except OSError as error:
+            raise CannotAskError(
+                f"cannot record in {self._home}: {error.strerror}; set NEMO_K8S_HOME"
+            ) from None
+        if not self._make_reserve():
+            self._stop_copying()
+
+    @property
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._home).free
+
+    def explains(self, error: OSError) -> bool:
+        """Return whether a write failed for lack of room."""
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            return False
+        self._stop_copying()
+        return True
+
+    def check(self) -> None:
+        """Call it once the copying has been stopped, or the logs would take the reserve too."""
+        if not self.is_full:
+            if self.free_bytes < _NEARLY_NOTHING:
+                self._stop_copying()
+            return
+        self._reserve.unlink(missing_ok=True)
+        if time.monotonic() < self._retry_at or self.free_bytes < 2 * _RESERVE_BYTES:
+            return
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+        if self._make_reserve():
+            self.is_full = False
+            notices.say("the volume has room again, and logs are copied from where they stopped")
+
+    def _stop_copying(self) -> None:
+        if not self.is_full:
+            self.is_full = True
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            notices.say(
+                f"the volume of {self._home} is full: outcomes are still kept, and logs are not; "
+                "enlarge it, or lower --keep or --max-size"
+            )
+
+    def _make_reserve(self) -> bool:
+        try:
+            if not (self._reserve.exists() and self._reserve.stat().st_size == _RESERVE_BYTES):
+                # Random, since a file system may compress.
+                self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
+        except OSError:
+            self._reserve.unlink(missing_ok=True)
+            return False
+        return True

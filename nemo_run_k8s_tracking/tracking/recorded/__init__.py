@@ -1,0 +1,1 @@
+"""A recorder as one more source, for every kind of job."""

@@ -1,0 +1,90 @@
+"""A job's log from a recorder, through any number of connections."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from dataclasses import replace
+
+from ...archive import wire
+from ...archive.remote import Heartbeat, Recorder
+from ...kinds.query import LogRequest
+from ...model import Chunk, Emit, Gap
+from ...model.errors import TransientError
+from ...streams import retry
+
+# After an end that is only inferred, the recorder goes on listening, and its log has no end.
+_QUIET_SECONDS = 3.0
+
+
+class RecordedLog:
+    """With `has_ended`, it waits for the lines that the recorder is still fetching."""
+
+    def __init__(self, recorder: Recorder, id: str, request: LogRequest, has_ended: bool) -> None:
+        self._recorder = recorder
+        self._id = id
+        self._request = request
+        self._follows = request.follow or has_ended
+        self._offsets = {wire.stream_of(each.origin): each.offset for each in request.resume}
+        self._has_begun = False  # From then on, a tail must not be asked for again.
+        self._said: set[Gap] = set()
+
+    def read(self, emit: Emit) -> None:
+        while True:
+            is_following = self._request.is_following
+            connect = functools.partial(self._connect, emit, is_following)
+            if not retry.call(connect, retry.SUPERVISED if is_following else retry.PLAIN):
+                continue
+            # Only the wait knows that the job is over. A managed one may get another attempt.
+            if not is_following or self._request.over.wait(_QUIET_SECONDS):
+                return
+
+    def _connect(self, emit: Emit, was_following: bool) -> bool:
+        """Return whether the end was reached. Raises TransientError only if nothing came."""
+        if was_following and not self._request.is_following:
+            return False  # The retries are no longer to go on for ever.
+        request = self._request
+        parameters = {
+            "follow": self._follows,
+            "node": request.node,
+            "tail": None if self._has_begun else request.tail,
+            "tail_bytes": None if self._has_begun else request.tail_bytes,
+            "position": wire.format_position(self._offsets),
+        }
+        progressed = False
+        heard_at = time.monotonic()
+        try:
+            with contextlib.closing(self._recorder.log(self._id, parameters)) as items:
+                for item in items:
+                    progressed |= self._take(item, emit)
+                    if item != Heartbeat(is_caught_up=True) or request.is_following:
+                        heard_at = time.monotonic()
+                    elif time.monotonic() - heard_at > _QUIET_SECONDS:
+                        self._follows = False  # Once more, for a last line with no end.
+                        return False
+        except TransientError:
+            if not progressed:
+                raise
+            return False
+        return True
+
+    def _take(self, item: Chunk | Gap | Heartbeat, emit: Emit) -> bool:
+        """Return whether it was more than the start of a response."""
+        if isinstance(item, Gap):
+            if item not in self._said:
+                self._said.add(item)
+                emit(item)
+            return False
+        if isinstance(item, Chunk):
+            self._offsets[wire.stream_of(item.origin)] = (item.offset or 0) + len(item.data)
+            emit(self._as_from_the_pods(item))
+        has_news = isinstance(item, Heartbeat) or bool(item.data)
+        self._has_begun |= has_news
+        return has_news
+
+    def _as_from_the_pods(self, chunk: Chunk) -> Chunk:
+        if self._request.node is not None:
+            chunk = replace(chunk, origin=replace(chunk.origin, node=None))
+        # Only the offsets of a node's own file mean the same to every reader.
+        return chunk if chunk.origin.file else replace(chunk, offset=None)

@@ -1,0 +1,143 @@
+"""The source that asks a recorder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...archive import wire
+from ...archive.copies import Extent
+from ...archive.remote import Recorder
+from ...archive.wire import Recorded
+from ...kinds import registry
+from ...kinds.protocols import RECORDER, Log, answering
+from ...kinds.query import ListQuery, LogRequest, Query
+from ...model import Identity, JobStatus, State
+from ...model.answers import (
+    Absence,
+    Absent,
+    Answer,
+    Facts,
+    Found,
+    Obstacle,
+    Quality,
+    Refused,
+    Unreachable,
+)
+from ...streams import retry
+from . import locating, picking
+from .log import RecordedLog
+
+_NOT_FOR_A_CANCEL = Unreachable("it does not pick the job to cancel", Obstacle.NOT_CONFIGURED)
+
+
+class RecorderSource:
+    name = RECORDER
+    poll_seconds = 3.0
+    best_log = Quality.EXACT
+
+    @answering
+    def read_state(self, query: Query) -> Answer[JobStatus]:
+        found = _find(query)
+        if not isinstance(found, Found):
+            return found
+        job = found.reading
+        if not job.is_current:
+            return Unreachable(
+                f"it cannot see the job now, and last saw it {job.status.state}", Obstacle.TRANSIENT
+            )
+        quality = Quality.EXACT if job.status.confirmed else Quality.STORED
+        return found.giving(status_of(job), quality)
+
+    @answering
+    def open_log(self, query: Query, request: LogRequest) -> Answer[Log]:
+        found = _find(query)
+        if not isinstance(found, Found):
+            return found
+        job = found.reading
+        if not job.id or job.status.state is State.PENDING:
+            return Absent(job.status.message, Absence.NOT_YET, final=True, facts=found.facts)
+        if request.node is not None and not registry.get(job.identity.kind).has_log_files:
+            return Absent("it does not know this job's ranks; leave out --node", facts=found.facts)
+        recorder = recorder_for(query)
+        job = recorder.job(job.id, query.budget)
+        if job.log == wire.NONE:
+            return Absent("it has none of the job's log", facts=found.facts)
+        log = RecordedLog(recorder, job.id or "", request, query.has_ended or job.status.finished)
+        return found.giving(log, _quality_of_log(job))
+
+    @answering
+    def list_jobs(self, query: ListQuery, include_gone: bool) -> Answer[Sequence[Recorded]]:
+        access = query.access
+        recorder = locating.locate(access, lambda: (query.api, access.default_namespace))
+        namespace = access.namespace if locating.setting() else None
+        present = None if include_gone else True
+        return Found(list(recorder.jobs(retry.BRIEF, namespace=namespace, present=present)))
+
+
+SOURCE = RecorderSource()
+
+
+def recorder_for(query: Query) -> Recorder:
+    return locating.locate(query.access, lambda: (query.api, query.namespace))
+
+
+def status_of(job: Recorded) -> JobStatus:
+    return replace(job.status, source=RECORDER, recording=job.id)
+
+
+def identity_of(job: Recorded, query: Query) -> Identity:
+    """Return what the recorder knows of the job, as it would be learned from here."""
+    identity = replace(job.identity, app_id=None)
+    if locating.setting() or not identity.namespace:  # It may be in any cluster.
+        return identity
+    return identity.filled_from(query.seen_in(identity.namespace))
+
+
+def _find(query: Query) -> Answer[Recorded]:
+    known = query.identity
+    if query.for_cancel and known.is_only_a_name:
+        return _NOT_FOR_A_CANCEL
+    recorder = recorder_for(query)
+    kind = registry.get(known.kind)
+    # A job's id means something only in the cluster that has the name now, so that is found first.
+    is_relative = kind.has_job_ids and known.is_only_a_name and not known.uid
+    filters = {
+        "kind": known.kind,
+        "cluster": known.cluster,
+        "namespace": query.access.namespace or known.namespace,
+        "uid": known.uid,
+    }
+    if is_relative and known.job_id is not None:
+        latest = picking.pick(replace(known, job_id=None), recorder.jobs(query.budget, **filters))
+        if isinstance(latest, Refused):
+            return latest
+        if latest and latest.is_present:
+            filters["uid"] = latest.identity.uid
+    job = picking.pick(known, recorder.jobs(query.budget, job_id=known.job_id, **filters))
+    if job is None:
+        return Absent(f"{recorder} has not seen {kind.title(known.cluster, known.job_id)}")
+    if isinstance(job, Refused):
+        return job
+    facts = Facts(identity_of(job, query), verified=bool(job.id))
+    return Found(job, facts=facts, remarks=_remarks(known, job))
+
+
+def _quality_of_log(job: Recorded) -> Quality:
+    if job.log == Extent.WHOLE or (job.log == wire.LIVE and job.is_current):
+        return Quality.EXACT
+    # A running job's log that is not being copied would pass for a silent job's.
+    return Quality.INCOMPLETE if job.status.finished else Quality.INFERRED
+
+
+def _remarks(known: Identity, job: Recorded) -> tuple[str, ...]:
+    if not (job.id and known.is_only_a_name):
+        return ()
+    kind = registry.get(known.kind)
+    title = kind.title(job.identity.cluster, job.identity.job_id)
+    if not job.is_present and not known.uid:
+        others = "`nemo-k8s ls --all` shows any earlier ones"
+        return (f"using the recording of {title}, {picking.when(job)}; {others}",)
+    if kind.has_job_ids and known.job_id is None:
+        return (f"using {title}, the latest; --job picks another",)
+    return ()
