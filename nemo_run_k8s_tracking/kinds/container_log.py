@@ -20,6 +20,7 @@ class ContainerLogs:
     container: str  # the one that does the job's work
     request: LogRequest
     node_of: Callable[[Json], str | None]
+    rank_of: Callable[[Json], int | None] = lambda pod: None
 
     def read(self, emit: Emit) -> None:
         options = LogOptions(
@@ -30,5 +31,11 @@ class ContainerLogs:
             every_run=True,
         )
         Session(
-            self.api, self.pods, options, emit, node_of=self.node_of, over=self.request.over
+            self.api,
+            self.pods,
+            options,
+            emit,
+            node_of=self.node_of,
+            rank_of=self.rank_of,
+            over=self.request.over,
         ).run()

@@ -19,7 +19,7 @@ from ..protocols import KUBERNETES, Log, answering
 from ..query import ListQuery, LogRequest, Query
 from . import reading
 from .memory import Memory
-from .operators import Operator, is_member
+from .operators import Operator, is_member, rank_of
 from .replica_logs import LogOfAllReplicas, Members
 from .state import end_of, status_of
 
@@ -115,7 +115,12 @@ class Resources:
                 else None
             )
 
-        log = ContainerLogs(query.api, members, self._operator.container, request, node_of)
+        def fixed_rank_of(pod: Json) -> int | None:
+            rank = rank_of(pod) or ""
+            return int(rank) if has_fixed_ranks and rank.isdecimal() else None
+
+        container = self._operator.container
+        log = ContainerLogs(query.api, members, container, request, node_of, fixed_rank_of)
         reaches_the_end = request.follow or end_of(self._operator, resource)
         if reaches_the_end and request.node is None:
             return found.giving(LogOfAllReplicas(log, members, resource))

@@ -42,6 +42,7 @@ class Session:
         emit: Emit,
         *,
         node_of: Callable[[Json], str | None] = lambda pod: None,
+        rank_of: Callable[[Json], int | None] = lambda pod: None,
         over: threading.Event | None = None,
     ) -> None:
         self._api = api
@@ -49,6 +50,7 @@ class Session:
         self._options = options
         self._emit = emit
         self._node_of = node_of
+        self._rank_of = rank_of
         self._over = over
         self._following = options.follow and not options.previous
         self._logs: dict[tuple[str, str], ContainerLog] = {}
@@ -99,7 +101,9 @@ class Session:
     def _add(self, pod: Json, container: str, options: LogOptions) -> None:
         key = (pods.uid(pod), container)
         if key not in self._logs:
-            origin = Origin(pods.name(pod), container, self._node_of(pod), uid=pods.uid(pod))
+            origin = Origin(
+                pods.name(pod), container, self._node_of(pod), self._rank_of(pod), uid=pods.uid(pod)
+            )
             self._logs[key] = ContainerLog(self._api, pod, origin, options, self._emit)
         self._logs[key].note_start(pod)
 
