@@ -147,8 +147,8 @@ class Operators:
             self._tell(job, "Warning", "TrainJobResourcesCreationFailed", message)
             return
         owned = [each for each in self._list("/apis/batch/v1", "jobs") if _owns(job, each)]
-        if not owned:
-            self._create(_batch_job(job))
+        if all(each["metadata"].get("deletionTimestamp") for each in owned):
+            self._create(_batch_job(job, len(owned)))
             return
         for kind, reason in (("Complete", "AllJobsCompleted"), ("Failed", "FailedJobs")):
             if _has(owned[0], kind) and not _has(job, kind):
@@ -233,7 +233,7 @@ def _service(job: Json, pod: Json) -> Json:
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 
 
-def _batch_job(job: Json) -> Json:
+def _batch_job(job: Json, index: int) -> Json:
     trainer = job["spec"]["trainer"]
     container = {"name": "node", "image": trainer["image"], "command": trainer["command"]}
     pod = {
@@ -248,7 +248,7 @@ def _batch_job(job: Json) -> Json:
         "parallelism": trainer["numNodes"],
         "template": {"metadata": {"labels": labels}, "spec": pod},
     }
-    metadata = _child_of(job, f"{_name(job)}-node-0")
+    metadata = _child_of(job, f"{_name(job)}-node-{index}")
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 

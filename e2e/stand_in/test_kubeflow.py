@@ -39,8 +39,10 @@ def test_the_whole_cycle(ns, kind):
         eventually(lambda: job.status().state is State.RUNNING)
         assert resource.target in nemo_k8s("ls").out
 
+        # A TrainJob goes at once, and its pods after it.
+        held = f"{resource.target};" if kind == "pytorchjob" else ""
         try:
-            with pytest.raises(WaitTimeoutError, match=rf"remains: {resource.target};.*pod/{late}"):
+            with pytest.raises(WaitTimeoutError, match=rf"remains: {held}.*pod/{late}"):
                 job.cancel(wait=True, timeout=2)
         finally:
             ns.kubectl(

@@ -105,8 +105,9 @@ def executor(ns, nemo_run):
 def test_the_example(ns):
     result = run("python", ROOT / "examples/launch_pytorchjob.py", ns.image)
     assert result.code == 0, result
-    lines = sorted(re.findall(r"^\(.*\) node .*", result.out, re.MULTILINE))
-    assert lines == ["(master-0) node 0 of 2", "(worker-0) node 1 of 2"], result
+    assert "(master-0) node 0 of 2\n" in result.out, result
+    # The job ends with its Master, which on a busy node may be before the Worker starts.
+    eventually(lambda: "(worker-0) node 1 of 2\n" in nemo_k8s("logs", "hello").out)
     assert nemo_k8s("status", "hello", "-o", "json").json()["state"] == "SUCCEEDED"
 
 

@@ -21,6 +21,7 @@ class ContainerLogs:
     request: LogRequest
     node_of: Callable[[Json], str | None]
     rank_of: Callable[[Json], int | None] = lambda pod: None
+    is_watched: bool = False
 
     def read(self, emit: Emit) -> None:
         options = LogOptions(
@@ -38,4 +39,5 @@ class ContainerLogs:
             node_of=self.node_of,
             rank_of=self.rank_of,
             over=self.request.over,
+            is_watched=self.is_watched,
         ).run()

@@ -55,6 +55,10 @@ class Subscription:
         self._min_interval = min_interval
         self._read_at = time.monotonic()
 
+    @property
+    def is_live(self) -> bool:
+        return all(watch.is_live for watch in self.watches)
+
     def take_events(self) -> list[Json]:
         """Return the events of whole objects since the last call."""
         with _lock:
@@ -64,8 +68,7 @@ class Subscription:
 
     def is_due(self) -> bool:
         """Whether it is time to read again. The caller must then do so."""
-        is_live = all(watch.is_live for watch in self.watches)
-        interval = max(self._min_interval(), _RESYNC_SECONDS if is_live else _POLL_SECONDS)
+        interval = max(self._min_interval(), _RESYNC_SECONDS if self.is_live else _POLL_SECONDS)
         if not self.changed.is_set() and time.monotonic() - self._read_at < interval:
             return False
         self.changed.clear()

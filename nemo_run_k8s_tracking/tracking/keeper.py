@@ -2,7 +2,8 @@
 
     The pin            when NeMo Run launches the job, and as more is learned
     The state          at every reading of a job that is stored, and of any job at its end
-    The log's tail     by whoever sees the end, and before a cancel that would destroy it
+    The log's tail     by whoever sees the end, and before a cancel that would destroy it;
+                       and by a follower, of pods that went before the end
     The whole log      when asked; and at the end, if someone had begun to save it;
                        and by a recorder, as it is written
 
@@ -13,7 +14,7 @@ every byte of every node is stored with it as a gap.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from ..archive import copies, jobs, marks
 from ..archive.copies import Copy, Extent
@@ -83,6 +84,15 @@ class Keeper:
         if not copy or copy.extent is Extent.PARTIAL or outlived_a_cancel:
             with contextlib.suppress(CannotAskError):
                 self._keep_log_now(status)
+
+    def keep_followed_log(self, seen: LastBytes, from_the_start: bool, status: JobStatus) -> None:
+        copy = self.best_copy()
+        if not (self.stored and seen.chunks()) or (copy and not copy.gaps):
+            return
+        if not from_the_start:
+            seen.cut_nodes |= {chunk.origin.node for chunk in seen.chunks()}
+        with best_effort():
+            self._store_tail(seen, status)
 
     def keep_log_before_cancel(self, status: JobStatus) -> None:
         self._keep_log_now(status, _BEFORE_A_CANCEL)
@@ -170,16 +180,32 @@ class Keeper:
         """Stored at the end, a SkyPilot job's container logs would pass for its own log."""
         return Quality.INCOMPLETE if self._has_ended() else Quality.INFERRED
 
+    def _unfinished(self, status: JobStatus, origins: Sequence[Origin]) -> Gap | None:
+        if self._inquiry.kind.has_log_files:
+            return _still_writing(status, origins)
+        return _still_writing(status, origins) or _yet_to_write(status, origins)
+
     def _copy_tail(self, status: JobStatus, caveat: Gap | None) -> None:
         share = copies.TAIL_BYTES // max(1, len(status.pods))
         tail = LastBytes(share)
         # One byte more than is kept shows whether that is all.
         request = LogRequest(tail_bytes=share + 1, quiet=True)
         quality = LiveLog(self._inquiry, request, least=self._least_quality()).read(tail.add)
+        self._store_tail(tail, status, quality, caveat)
+
+    def _store_tail(
+        self,
+        tail: LastBytes,
+        status: JobStatus,
+        quality: Quality | None = None,
+        caveat: Gap | None = None,
+    ) -> None:
         writer = Writer(self._open().logs)
         for chunk in tail.chunks():
             writer.write(chunk)
-        for gap in tail.gaps + _caveats(quality, caveat or _still_writing(status, writer.origins)):
+        for gap in tail.gaps + _caveats(
+            quality, caveat or self._unfinished(status, writer.origins)
+        ):
             writer.write(gap)
         writer.finish(Extent.TAIL if tail.cut_nodes else Extent.WHOLE, tail.cut_nodes)
 
@@ -208,7 +234,7 @@ class Keeper:
         quality = LiveLog(self._inquiry, resumed, least=least, only=only).read(emit)
         is_whole = had_ended or bool(caveat) or (request.follow and self._has_ended())
         if is_whole:
-            caveat = caveat or _still_writing(latest(), writer.origins)
+            caveat = caveat or self._unfinished(latest(), writer.origins)
         for gap in _caveats(quality, caveat):
             write(gap)
         writer.finish(Extent.WHOLE if is_whole else Extent.PARTIAL)
@@ -236,3 +262,16 @@ def _still_writing(status: JobStatus, origins: Iterable[Origin]) -> Gap | None:
     return (
         Gap(f"the log was stored while pod {', '.join(late)} was still running") if late else None
     )
+
+
+def _yet_to_write(status: JobStatus, origins: Iterable[Origin]) -> Gap | None:
+    """A PyTorchJob succeeds with its Master, even before a Worker has started."""
+    heard = {origin.pod for origin in origins}
+    silent = [
+        pod.name
+        for pod in status.pods
+        if pod.phase in ("Pending", "Running") and not pod.terminating and pod.name not in heard
+    ]
+    if not silent:
+        return None
+    return Gap(f"the log was stored before pod {', '.join(silent)} had written a line or ended")

@@ -9,13 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from ..archive.copies import STOPS_SHORT, Copy, Extent
+from ..archive.copies import STOPS_SHORT, TAIL_BYTES, Copy, Extent
 from ..kinds.query import LogRequest
 from ..model import GONE, Chunk, Emit, Gap, JobStatus
 from ..model.answers import Quality, Refused
 from ..model.errors import CannotAskError, NotFoundError
 from ..streams import notices, scope
-from . import wait
+from ..streams.tails import SharedLastBytes
+from . import gone_pods, wait
 from .live_log import LiveLog, StoredLog, continuing, is_final
 from .recorded.source import SOURCE as RECORDER
 from .tracker import Tracker
@@ -37,12 +38,29 @@ def read(tracker: Tracker, request: LogRequest, emit: Emit, *, persistent: bool 
     if copy and is_gone:
         LiveLog(tracker.inquiry, request, copy=copy, only=RECORDER).read(emit)
         return
+    seen = SharedLastBytes(TAIL_BYTES)
+    # Containers' logs go with their pods, which an operator may delete at the very end.
+    keeps_what_it_sees = (
+        request.follow and request.node is None and not tracker.inquiry.kind.has_log_files
+    )
+    if keeps_what_it_sees:
+        emit = _to_both(seen.add, emit)
     if copy and _holds_more_than_the_pods(copy, request):
         read_log = functools.partial(_replay_and_go_on, tracker, copy, request, emit)
     else:
         read_log = functools.partial(_read_best, tracker, copy, request, emit)
     _until_over(tracker, request, read_log, persistent)
     tracker.keep_log_of_end()
+    if keeps_what_it_sees:
+        tracker.keep_followed_log(seen, from_the_start=request.tail is None)
+
+
+def _to_both(first: Emit, second: Emit) -> Emit:
+    def emit(item: Chunk | Gap) -> None:
+        first(item)
+        second(item)
+
+    return emit
 
 
 def excerpt(tracker: Tracker, lines: int, emit: Emit) -> None:
@@ -143,7 +161,11 @@ def _read_best(tracker: Tracker, copy: Copy | None, request: LogRequest, emit: E
             pods_read.add(item.origin.uid)
         emit(item)
 
-    quality = LiveLog(tracker.inquiry, request, copy=copy).read(watched)
+    log = LiveLog(tracker.inquiry, request, copy=copy)
+    if copy and not tracker.inquiry.kind.has_log_files:
+        quality = gone_pods.filled_in(log.read, StoredLog(copy, request).read, watched)
+    else:
+        quality = log.read(watched)
     wanted_all = request.tail is None and request.node is None
     if copy and quality is Quality.EXACT and wanted_all and not gaps:
         saved = {part.origin.uid for part in copy.parts if part.origin.uid and part.size}

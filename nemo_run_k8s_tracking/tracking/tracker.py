@@ -25,6 +25,7 @@ from ..model.answers import (
     is_absent,
 )
 from ..streams import notices, retry, scope
+from ..streams.tails import LastBytes
 from . import conclusions
 from .inquiry import Inquiry
 from .keeper import Keeper
@@ -149,6 +150,11 @@ class Tracker:
         """Store the end of the log, once, if a source has shown the job's end."""
         if self._was_answered and self.last and not self.inquiry.query.access.is_recorder:
             self._keeper.keep_log_of_end(self.last)
+
+    def keep_followed_log(self, seen: LastBytes, from_the_start: bool) -> None:
+        """Store the end of what a follower has seen, if the pods can no longer give it."""
+        if self.last:
+            self._keeper.keep_followed_log(seen, from_the_start, self.last)
 
     def keep_log_before_cancel(self, status: JobStatus) -> None:
         """Store the end of a log that is about to be lost. Raises CannotAskError."""

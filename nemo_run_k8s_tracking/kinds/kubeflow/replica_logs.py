@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ...kube import pods
-from ...kube.api import Api
+from ...kube import pods, watch
+from ...kube.api import Api, path
 from ...kube.logs.selection import Labelled
 from ...model import Chunk, Emit, Gap, Identity, Json
 from ...streams import retry
 from ..protocols import Log
 from .operators import Operator, is_member, missing_pods, rank_of
+
+_RESYNC_SECONDS = 300.0
 
 
 class Members(Labelled):
@@ -22,15 +26,51 @@ class Members(Labelled):
     ) -> None:
         super().__init__(api, job.namespace or "", f"{operator.label}={job.cluster}")
         self.latest: Sequence[Json] = ()
+        self._operator = operator
         self._job = job
         self._rank = rank
+        self._is_current: Callable[[], bool] = lambda: False
 
     def pods(self, budget: retry.Budget) -> Sequence[Json]:
+        if self._is_current():
+            return self.latest
         members = [pod for pod in super().pods(budget) if is_member(self._job, pod)]
         if self._rank is not None:
             members = [pod for pod in members if rank_of(pod) == str(self._rank)]
         self.latest = members
         return members
+
+    @contextlib.contextmanager
+    def watched(self, over: threading.Event) -> Iterator[None]:
+        """Until the job is over, list the pods again only when one of them has changed."""
+        label = self._operator.label
+        collection = watch.Whole(path("pods", self._job.namespace), label)
+
+        def concerns(metadata: Json) -> bool:
+            return bool((metadata.get("labels") or {}).get(label) == self._job.cluster)
+
+        def min_interval() -> float:
+            return _RESYNC_SECONDS if changes.is_live else 0
+
+        def is_current() -> bool:
+            changes.take_events()
+            return not (over.is_set() or changes.is_due())
+
+        with watch.subscribe(self._api, [collection], concerns, min_interval) as changes:
+            changes.changed.set()  # One may have come before we subscribed.
+            self._is_current = is_current
+            yield
+
+
+@dataclass(frozen=True)
+class FollowedLog:
+    containers: Log
+    members: Members
+    over: threading.Event
+
+    def read(self, emit: Emit) -> None:
+        with self.members.watched(self.over):
+            self.containers.read(emit)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from ..query import ListQuery, LogRequest, Query
 from . import reading
 from .memory import Memory
 from .operators import Operator, is_member, rank_of
-from .replica_logs import LogOfAllReplicas, Members
+from .replica_logs import FollowedLog, LogOfAllReplicas, Members
 from .state import end_of, status_of
 
 _LAST_EVENTS_SECONDS = 1.0
@@ -120,7 +120,12 @@ class Resources:
             return int(rank) if has_fixed_ranks and rank.isdecimal() else None
 
         container = self._operator.container
-        log = ContainerLogs(query.api, members, container, request, node_of, fixed_rank_of)
+        is_following = request.is_following
+        log: Log = ContainerLogs(
+            query.api, members, container, request, node_of, fixed_rank_of, is_watched=is_following
+        )
+        if is_following:
+            log = FollowedLog(log, members, request.over)
         reaches_the_end = request.follow or end_of(self._operator, resource)
         if reaches_the_end and request.node is None:
             return found.giving(LogOfAllReplicas(log, members, resource))

@@ -32,6 +32,7 @@ class Session:
     """`over` marks a job's log, and ends its follow: until then, pods may come and go.
 
     A job's log includes that of an init container whose failure keeps the job from starting.
+    `is_watched` says that asking the selection costs no request unless a pod has changed.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Session:
         node_of: Callable[[Json], str | None] = lambda pod: None,
         rank_of: Callable[[Json], int | None] = lambda pod: None,
         over: threading.Event | None = None,
+        is_watched: bool = False,
     ) -> None:
         self._api = api
         self._selection = selection
@@ -52,6 +54,7 @@ class Session:
         self._node_of = node_of
         self._rank_of = rank_of
         self._over = over
+        self._longest_poll = _SHORTEST_POLL if is_watched else _LONGEST_POLL
         self._following = options.follow and not options.previous
         self._logs: dict[tuple[str, str], ContainerLog] = {}
         self._silent_pods: set[str] = set()
@@ -173,7 +176,7 @@ class Session:
                     return
                 if idle:
                     scope.sleep(poll)
-                poll = min(poll + 0.5, _LONGEST_POLL)
+                poll = min(poll + 0.5, self._longest_poll)
 
     def _start_followers(self, threads: scope.Threads, followed: set[ContainerLog]) -> None:
         limit = self._options.max_log_requests

@@ -13,6 +13,7 @@ from nemo_run.run.torchx_backend.schedulers.api import SchedulerMixin
 from torchx.schedulers.api import Scheduler
 from torchx.specs import AppDryRunInfo
 
+from ...kinds.launches import EXPERIMENT_ANNOTATION, TASK_ANNOTATION, TITLE_ANNOTATION
 from ...kinds.protocols import APP_ID_SEPARATOR
 from ...kube import pods
 from ...model import GONE, Identity
@@ -49,10 +50,10 @@ class PyTorchJobScheduler(SchedulerMixin, Scheduler):  # type: ignore[misc]
         (role,) = app.roles
         name = manifest.unique_name(role.name)
         program = tasks.program_of(role, cfg, name)
-        annotations = {"nemo-run/task": role.name}
+        annotations = {TASK_ANNOTATION: role.name}
         if cfg.experiment_id:
-            annotations["nemo-run/experiment-id"] = cfg.experiment_id
-            annotations["nemo-run/experiment-title"] = Path(cfg.experiment_dir).parent.name
+            annotations[EXPERIMENT_ANNOTATION] = cfg.experiment_id
+            annotations[TITLE_ANNOTATION] = Path(cfg.experiment_dir).parent.name
         body = manifest.build(cfg, name, program, annotations)
         return AppDryRunInfo(Submission(cfg, body, program.script_in_workdir), str)
 
