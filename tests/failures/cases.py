@@ -71,9 +71,17 @@ CASES = {
     "absent-node-static": Case(
         "", "rendezvous", nodes=3, per_node=1, flags="--rdzv-conf timeout=15", absent_nodes=1
     ),
-    "recovered": Case("raise_at_first_attempt@1:7", None, nodes=1, flags=RESTART),
+    "restart-in-vain": Case(
+        "raise_at_first_attempt@1:7", "missing_file", 0, 1, "flaky.bin", nodes=1, flags=RESTART
+    ),
+    "redirected": Case("be_killed@2:7", "killed", 1, 2, "SIGKILL", flags="--redirects 3"),
+}
+
+# These were planted after the rules were written.
+CASES |= {
+    "recovered": Case("raise_at_first_attempt@1:7 restartable", None, nodes=1, flags=RESTART),
     "restarted": Case(
-        "raise_at_first_attempt@1:7 raise_at_second_attempt@0:7",
+        "raise_at_first_attempt@1:7 raise_at_second_attempt@0:7 restartable",
         "script_error",
         0,
         0,
@@ -81,5 +89,47 @@ CASES = {
         nodes=1,
         flags=RESTART,
     ),
-    "redirected": Case("be_killed@2:7", "killed", 1, 2, "SIGKILL", flags="--redirects 3"),
+    "restarted-nodes": Case(
+        "divide_by_zero@1:7 restartable", "script_error", 1, 1, "ZeroDivisionError", 2, 1, RESTART
+    ),
+    "own-class": Case("raise_a_class_of_its_own@5:7", "script_error", 2, 5, "BadBatch", nodes=4),
+    "words-of-a-nan": Case("raise_words_of_a_nan@6:7", "script_error", 1, 6, "KeyError", 2, 4),
+    "own-timeout": Case("raise_a_timeout@1:7", "script_error", 1, 1, "tokenizer", 2, 1),
+    "group": Case("raise_a_group@1:7", "script_error", 1, 1, "shard", 2, 1),
+    "recursion": Case(
+        "recurse@1:7", "script_error", 1, 1, "RecursionError", 2, 1, f"{TEE} --role trainer"
+    ),
+    "nan-everywhere": Case("check_the_loss@all:7", "nan", error="loss is nan"),
+    "memory-error": Case("allocate_a_list@0:7", "host_out_of_memory", 0, 0, "MemoryError", 2, 1),
+    "syntax": Case("compile_bad_syntax@all:0", "script_error", error="SyntaxError", per_node=3),
+    "arguments": Case("parse_bad_arguments@all:0", "script_error", error="--lr"),
+    "exit-with-words": Case("exit_with_words@1:7", "script_error", 1, 1, "", 2, 1),
+    "failed-clean-up": Case("fail_and_clean_up@1:7", "script_error", 1, 1, "ZeroDivision", 2, 1),
+    "all-log-and-exit": Case("fail_an_assertion@3:7 log", "script_error", 1, 3, "AssertionError"),
+    "all-log-a-kill": Case("be_killed@0:7 log", "killed", 0, 0, "SIGKILL"),
+    "all-log-a-hang": Case("sleep@3:7 log", "hang", 1, 3),
+    "frozen": Case("be_frozen@1:7", "hang", 0, 1),
+    "hang-and-handler": Case("raise_when_terminated@all:1 sleep@2:7 record", "hang", 1, 2),
+    "hang-before-the-group": Case("sleep@3:0", "rendezvous"),
+    "other-size": Case("reduce_another_size@2:7", "script_error", 1, 2),
+    "last-step": Case("divide_by_zero@3:12 bar", "script_error", 1, 3, "ZeroDivisionError"),
+    "two-killed": Case("be_killed@2,3:7", "killed", 1, None, "SIGKILL"),
+    "two-ranks-lost": Case("lose_the_node@2,3:7", "infrastructure", 1, None),
+    "survived-a-timeout": Case("survive_a_timeout@1:3 quiet", None, per_node=1),
+    "survived-then-crashed": Case("survive_a_timeout@2:3 segfault@1:7", "crashed", 0, 1, "SIGSEGV"),
+    "role-rank": Case(
+        "fill_the_disk@2:7", "disk_full", 1, 2, "No space", flags=f"{TEE} --role rank"
+    ),
+    "filtered": Case(
+        "wrap_a_missing_file@3:7 record",
+        "missing_file",
+        1,
+        3,
+        "tokenizer.model",
+        flags=f"{TEE} --role rank --local-ranks-filter 0",
+    ),
+    "redirected-error": Case("divide_by_zero@2:7", "script_error", 1, 2, flags="--redirects 3"),
+    "c10d": Case(
+        "divide_by_zero@2:7", "script_error", 0, 2, "ZeroDivision", 1, 3, "--rdzv-backend c10d"
+    ),
 }

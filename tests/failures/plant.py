@@ -22,7 +22,7 @@ import psutil
 from .cases import CASES, LOGS, Case
 
 SCRIPT = Path(__file__).with_name("train.py")
-LONGEST_SECONDS = 240
+LONGEST_SECONDS = 120
 # Once a node has failed, a scheduler stops the others.
 GRACE_SECONDS = 25
 

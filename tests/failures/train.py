@@ -4,6 +4,7 @@ Each argument is `FAULT@RANKS:STEP`, or an option such as `record`. Step 0 is be
 group is up, and RANKS is a list with commas, or `all`.
 """
 
+import argparse
 import ctypes
 import faulthandler
 import json
@@ -179,6 +180,75 @@ def lose_a_thread():
     thread.join()
 
 
+class BadBatch(Exception):
+    pass
+
+
+def raise_a_class_of_its_own():
+    raise BadBatch("shard 17 has no rows")
+
+
+def raise_words_of_a_nan():
+    return {}["loss is nan"]
+
+
+def raise_a_timeout():
+    raise TimeoutError("Timed out waiting 20000ms for the tokenizer")
+
+
+def raise_a_group():
+    raise ExceptionGroup("2 shards are bad", [ValueError("shard 1"), ValueError("shard 2")])  # noqa: F821
+
+
+def recurse():
+    recurse()
+
+
+def check_the_loss():
+    raise RuntimeError(f"loss is {float('nan')} at step 7")
+
+
+def allocate_a_list():
+    return [0] * (1 << 50)
+
+
+def compile_bad_syntax():
+    compile("def broken(:", "model.py", "exec")
+
+
+def parse_bad_arguments():
+    argparse.ArgumentParser().parse_args(["--lr"])
+
+
+def exit_with_words():
+    sys.exit("the dataset is empty")
+
+
+def fail_and_clean_up():
+    try:
+        divide_by_zero()
+    finally:
+        os.remove("/data/lock")
+
+
+def be_frozen():
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def raise_when_terminated():
+    def handle(number, frame):
+        raise RuntimeError("asked to stop")
+
+    signal.signal(signal.SIGTERM, handle)
+
+
+def survive_a_timeout():
+    try:
+        dist.TCPStore("127.0.0.1", 1, timeout=timedelta(seconds=1))
+    except RuntimeError:
+        log.exception("no metrics store; going on without")
+
+
 class Samples:
     def __init__(self, fault):
         self._fault = fault
@@ -218,9 +288,18 @@ def report(step, loss):
         log.info("step %d/%d loss %.4f", step, STEPS, loss)
 
 
+def store_of_this_attempt():
+    """Without it, restarted workers find the addresses of the dead ones."""
+    if "restartable" not in OPTIONS:
+        return {}
+    store, rank, world_size = next(dist.rendezvous("env://"))
+    fresh = dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], store)
+    return {"store": fresh, "rank": rank, "world_size": world_size}
+
+
 def train():
     plant(0)
-    dist.init_process_group("gloo", timeout=timedelta(seconds=40))
+    dist.init_process_group("gloo", timeout=timedelta(seconds=40), **store_of_this_attempt())
     dist.barrier()
     group = dist.new_group(timeout=timedelta(seconds=10))
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1), process_group=group)
@@ -232,7 +311,8 @@ def train():
         loss.backward()
         if RANK == 0:
             report(step, loss.item())
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # Taking Gloo's groups down can hang.
 
 
 def train_and_wrap_errors():
@@ -242,9 +322,18 @@ def train_and_wrap_errors():
         raise RuntimeError("training failed") from error
 
 
+def train_and_log_errors():
+    try:
+        train()
+    except Exception:
+        log.exception("training failed")
+        sys.exit(1)
+
+
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     if "faulthandler" in OPTIONS:
         faulthandler.enable()
-    main = train_and_wrap_errors if "wrap" in OPTIONS else train
+    mains = {"wrap": train_and_wrap_errors, "log": train_and_log_errors}
+    main = next((mains[each] for each in OPTIONS if each in mains), train)
     (record(main) if "record" in OPTIONS else main)()
