@@ -4,7 +4,8 @@
     events.py       turns one node's lines into errors and exits; `tracebacks.py` reads the errors
     signatures.py   says what an error is, and whether it is only the consequence of another
     processes.py    says how each process ended, and drops what was survived
-    verdict.py      picks the process where it began
+    roster.py       gathers the processes of all nodes
+    verdict.py      picks the one where it began; `faults.py`, among several that failed
     outcome.py      puts Kubernetes' evidence and the job's state before all of that
 
 No rule compares the clocks of two nodes.

@@ -1,4 +1,4 @@
-"""For each category, what to do, and whether the same job could succeed if launched again."""
+"""A diagnosis in words, with its category's advice, and whether a relaunch could succeed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from ..model import Diagnosis, Evidence
 
 _MOST_EVIDENCE = 8
+_LONGEST_QUOTE = 160
 
 ADVICE: dict[str, tuple[str, bool | None]] = {
     "script_error": ("Fix the script or its input, where the evidence points.", False),
@@ -79,3 +80,14 @@ def advised(
 
 def no_failure(summary: str) -> Diagnosis:
     return Diagnosis(category=None, summary=summary, advice="There is nothing to do.")
+
+
+def who(node: str | None, rank: int | None) -> str:
+    if rank is None:
+        return f"A process on {node}" if node else "The job"
+    return f"Rank {rank} on {node}" if node else f"Rank {rank}"
+
+
+def quoted(error: str) -> str:
+    """Return as much of it as suits a summary."""
+    return error.rstrip(":") if len(error) <= _LONGEST_QUOTE else f"{error[:_LONGEST_QUOTE]}..."

@@ -53,6 +53,7 @@ class Attempt:
     stopped_pids: set[int] = field(default_factory=set)  # The launcher sent them a signal,
     forced_pids: set[int] = field(default_factory=set)  # and these did not heed it.
     launchers_signal: tuple[Line, str] | None = None
+    last_remark: Line | None = None  # The last that no rank or launcher signed, such as an exit's.
     has_summary: bool = False
     steps: int = 0  # that were reported after its first error, or after the attempt before
 
@@ -125,6 +126,8 @@ class _NodeReader:
             self._add(error)
         # An indented line is a traceback's quote of the source, and an error may quote words too.
         elif not is_indented and not author.has_just_read(line):
+            if line.rank is None and not self._attempts[-1].stopped_pids:
+                self._attempts[-1].last_remark = line
             for signature in line_signatures:
                 if signature.regex.search(line.text):
                     self._add(tracebacks.of_line(line, signature))

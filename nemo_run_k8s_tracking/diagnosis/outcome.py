@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ..model import Diagnosis, Evidence, JobStatus, State, times
 from ..streams.notices import printable
-from . import verdict
+from . import faults, verdict
 from .advice import advised, no_failure
 from .events import NodeLog
 
@@ -74,10 +74,9 @@ def of_failure(status: JobStatus, nodes: Sequence[NodeLog]) -> Diagnosis:
     node = found.node if found else nodes[0].name if len(nodes) == 1 else None
     evidence = found.evidence if found else _last_lines(nodes)
     if signal:
-        category, what, name = verdict.by_signal(signal)
-        return advised(
-            category, f"The job {what}: {name}", node=node, error=name, evidence=evidence
-        )
+        fault = faults.of_signal(signal)
+        summary = f"The job {fault.what}: {fault.error}"
+        return advised(fault.category, summary, node=node, error=fault.error, evidence=evidence)
     what = f"The job exited with code {code}" if code else "The job failed"
     why = "its log does not show why" if nodes else "it has no log to show why"
     error = f"exit code {code}" if code else status.reason

@@ -8,9 +8,10 @@ If every worker that failed has an error of its own, the anonymous ones ended no
 from __future__ import annotations
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ..model import Evidence
 from .events import Attempt, Exit
 from .signatures import Role
 from .tracebacks import Error
@@ -30,13 +31,25 @@ class Process:
     @property
     def role(self) -> Role | None:
         if self.error:
-            return self.error.role
+            return Role.FAULT if self.error.role is Role.RELAY else self.error.role
         return Role.FAULT if self.exit and not self.was_stopped else None
+
+    @property
+    def failed_on_being_stopped(self) -> bool:
+        return bool(self.was_stopped and self.error and self.error.is_after_stop)
+
+    @property
+    def error_text(self) -> str:
+        return self.error.shown() if self.error else ""
+
+    def last_words(self) -> list[Evidence]:
+        line = self.error.cause.line if self.error else self.exit and self.exit.line
+        return [line.as_evidence(self.node)] if line else []
 
 
 def of_node(node: str | None, attempt: Attempt) -> list[Process]:
     """Return the workers that the launcher names, or that name themselves; and the launcher."""
-    errors = [each for each in attempt.errors if not (each.is_report or each.role is Role.RELAY)]
+    errors = [each for each in attempt.errors if not each.is_report]
     workers_errors = [each for each in errors if not each.is_the_launchers]
     first_rank = _first_rank(attempt)
     workers = [
@@ -54,42 +67,49 @@ def of_node(node: str | None, attempt: Attempt) -> list[Process]:
         for rank, error in unlisted.items()
         if attempt.stopped_pids or not attempt.has_summary
     ]
-    launcher = [Process(node, error=each) for each in errors if each.is_the_launchers]
+    launcher = [
+        Process(node, error=each)
+        for each in errors
+        if each.is_the_launchers and each.may_be_uncaught and each.role is not Role.RELAY
+    ]
     return _with_anonymous_errors(workers, anonymous_errors(attempt)) + launcher[-1:]
 
 
 def anonymous_errors(attempt: Attempt) -> list[Error]:
     """Return the workers' errors that name no global rank, and after which no steps came."""
-    return [
+    errors = [
         error
         for error in attempt.errors
         if error.first_line.rank is None
         and not (error.is_report or error.is_the_launchers or attempt.was_survived(error))
-        and error.role is not Role.RELAY
     ]
+    return [each for each in errors if each.role is not Role.RELAY] or errors
 
 
-def unheard_of(attempts: dict[str | None, Attempt], known: Sequence[Process]) -> list[Process]:
+def unheard_of(attempts: Mapping[str | None, Attempt], known: Sequence[Process]) -> list[Process]:
     """Return the ranks that must have run, going by the others' numbers, and left no trace."""
-    first_ranks = {node: _first_rank(attempt) for node, attempt in attempts.items()}
-    starts = sorted(first for first in first_ranks.values() if first is not None)
+    heard = {each.node for each in known}
+    silent = [node for node in attempts if node not in heard]
     per_node = max((_workers_seen(attempt) for attempt in attempts.values()), default=0)
-    is_regular = per_node and all(start % per_node == 0 for start in starts)
-    silent = [node for node in attempts if all(each.node != node for each in known)]
-    if not is_regular:
+    stated = filter(None, map(_first_rank, attempts.values()))
+    if not per_node or any(first % per_node for first in stated):
         return [Process(node) for node in silent]
+    first_ranks = {
+        each.node: each.rank - each.rank % per_node for each in known if each.rank is not None
+    }
     taken = {process.rank for process in known}
     unnamed = {process.node for process in known if process.rank is None and process.exit}
     missing = [
         Process(node, rank)
         for node, first in first_ranks.items()
-        if first is not None and node not in unnamed
+        if node not in unnamed
         for rank in range(first, first + per_node)
         if rank not in taken
     ]
-    free = [first for first in range(0, per_node * len(attempts), per_node) if first not in starts]
-    has_one_place = per_node == len(silent) == len(free) == 1
-    return missing + [Process(node, free[0] if has_one_place else None) for node in silent]
+    free = set(range(len(attempts))) - taken
+    if per_node == len(silent) == len(free) == 1:
+        return [Process(silent[0], free.pop())]
+    return missing + [Process(node) for node in silent]
 
 
 def _worker(
@@ -104,7 +124,7 @@ def _worker(
     own = [each for each in errors if rank is not None and each.first_line.rank == rank]
     fatal = [each for each in own if exit.code == 1 or _may_have_ended_it(attempt, each)]
     error = _most_telling([each for each in fatal if not each.is_quoted] or fatal)
-    was_stopped = exit.pid in attempt.stopped_pids and exit.code != 1
+    was_stopped = exit.pid in attempt.stopped_pids
     if error and error.role is Role.FAULT and exit.code == -signal.SIGKILL and not was_stopped:
         error = None  # No exception ends a process like that.
     return Process(node, rank, error, exit, was_stopped, exit.pid in attempt.forced_pids)
@@ -138,18 +158,22 @@ def _with_anonymous_errors(workers: list[Process], errors: list[Error]) -> list[
     if last.first_line.local_rank is not None:
         return others + [replace(each, error=fitting[each][-1]) for each in lacking]
     # Workers that the launcher stopped may have had the time to print theirs.
-    stopped = sum(each.role is None for each in workers)
-    theirs = candidates[-len(lacking) - stopped : -len(lacking)]
+    stopped = [each for each in workers if each.role is None]
+    theirs = candidates[-len(lacking) - len(stopped) : -len(lacking)]
     chosen = candidates[-len(lacking) :] + [
         error
         for error in theirs
-        if error.may_be_uncaught and (error.is_like(last) or last.role is not Role.FAULT)
+        if (error.may_be_uncaught or error.handler == last.handler)
+        and (last.role is not Role.FAULT or error.is_like(last))
     ]
     faults = [error for error in chosen if error.role is Role.FAULT]
-    if len(lacking) == 1 and len(faults) <= 1:
+    if len(lacking) == 1 and (len(faults) == 1 or len(chosen) == 1):
         return [*others, replace(lacking[0], error=(faults or [last])[0])]
-    if len(chosen) <= len(lacking) and all(error.is_like(last) for error in chosen):
-        return others + [replace(each, error=last) for each in lacking]
+    if all(error.is_like(last) for error in chosen):
+        if len(chosen) == len(lacking) + len(stopped):
+            lacking += stopped
+        if len(chosen) <= len(lacking):
+            return [replace(each, error=last) if each in lacking else each for each in workers]
     return others + [replace(lacking[0], rank=None, error=error) for error in chosen]
 
 

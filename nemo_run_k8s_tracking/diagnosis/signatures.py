@@ -20,7 +20,7 @@ class Role(enum.Enum):
     BROKEN_LINK = enum.auto()  # The network failed, or the process at its far end.
     TIMED_OUT = enum.auto()  # Another process did not come to a collective.
     NO_RENDEZVOUS = enum.auto()  # The group never formed.
-    RELAY = enum.auto()  # It only passes on that a child failed.
+    RELAY = enum.auto()  # It passes on a child's failure or a signal, of which more may be known.
 
 
 class Form(enum.Enum):
@@ -51,10 +51,11 @@ _RUNTIME = r"(?:Runtime|Accelerator|Dist\w{0,10}|c10::\w{0,20})Error: "
 _CUDA = rf"{_RUNTIME}(?:[^\n]{{0,200}} terminated with exception: )?CUDA error: "
 _NCCL = rf"{_RUNTIME}(?:[^\n]{{0,200}} terminated with exception: )?NCCL (?:error|comm).*"
 _GLOO = rf"(?:{_RUNTIME}|gloo::\w+: )[^'\"]{{0,300}}gloo/[\w/.]{{1,60}}:\d+\] "
+_SPAWNED = r"ProcessExitedException: process \d+ terminated with signal "
 _OS = r"\w{0,40}Error: [^'\"]{0,80}"
 _CHECK = r"(?:Runtime|Value|Assertion|Arithmetic|\w{0,20}NaN\w{0,20})(?:Error|Exception): "
 _NOT_FINITE = r"\b(?:nans?|inf|infinite|non-?finite|not finite)\b"
-_LOSS = r"\b(?:loss|grad)"
+_LOSS = r"(?:\b|_)(?:loss|grad|detected|encountered)"
 _IB_ERROR = r"NET/IB ?:[^\n]{0,40} (?:Got completion (?:from|with)|Got CQE|async fatal)"
 
 SIGNATURES = (
@@ -88,7 +89,7 @@ SIGNATURES = (
     Signature(
         "CUDA out of memory",
         "gpu_out_of_memory",
-        rf"(?:OutOfMemoryError: |{_RUNTIME})(?:CUDA|HIP) out of memory"
+        rf"OutOfMemoryError: (?:CUDA|HIP) out of memory|{_RUNTIME}CUDA out of memory\. Tried"
         rf"|{_CUDA}(?:out of memory|CUBLAS_STATUS_ALLOC_FAILED)"
         rf"|{_NCCL}Cuda failure (?:2 )?'out of memory'",
         "ran out of GPU memory",
@@ -152,16 +153,18 @@ SIGNATURES = (
         "could not finish a file, which a full disk most often causes",
     ),
     Signature(
-        "A loader killed",
+        "A child killed",
         "killed",
-        rf"{_RUNTIME}DataLoader worker \(pid \d+\) is killed by signal: Killed",
-        "had a data loader killed",
+        rf"{_RUNTIME}DataLoader worker \(pid \d+\) is killed by signal: Killed"
+        rf"|{_SPAWNED}SIGKILL",
+        "had a child process killed",
     ),
     Signature(
-        "A loader crashed",
+        "A child crashed",
         "crashed",
-        rf"{_RUNTIME}DataLoader worker \(pid \d+\) is killed by signal: (?:Seg|Abort|Floating)",
-        "had a data loader crash",
+        rf"{_RUNTIME}DataLoader worker \(pid \d+\) is killed by signal: (?:Seg|Abort|Floating)"
+        rf"|{_SPAWNED}SIG(?:SEGV|ABRT|BUS|FPE|ILL)",
+        "had a child process crash",
     ),
     Signature(
         "A loader lost",

@@ -21,6 +21,7 @@ _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?P<type>[A-Za-z_]\w*?)(?:\(\w+\))?(?P<m
 _EXCEPTION_ALONE = re.compile(r"(?:[\w<>]+\.)*[A-Z_]\w*(?:Error|Exception)(?::|$)")
 # Two processes that write a word at a time give `KeyErrorKeyError: : 'x'`.
 _DOUBLED = re.compile(r"^([A-Z]\w{2,40}Error)\1+(?:: ?)*")
+_GROUP_MARGIN = re.compile(r" {2,20}\| (?=.)")  # An ExceptionGroup is drawn as a tree.
 _THROWN = re.compile(r"terminate called after throwing an instance of '([^']+)'")
 _WHAT = "what():"
 _CAUSE = "The above exception was the direct cause"
@@ -39,6 +40,8 @@ _OFTEN_EXPECTED = (
     "ModuleNotFoundError",
     "FileNotFoundError",
 )
+# An error of these categories tells why the one before it came.
+_EXHAUSTED = ("disk_full", "host_out_of_memory", "gpu_out_of_memory", "shared_memory")
 _LONGEST_CHAIN = 20
 _MESSAGE_LINES = 8
 
@@ -50,6 +53,7 @@ class Link:
     line: Line | None = None
     text: str = ""
     is_declared_effect: bool = False  # It was raised `from` the link before.
+    is_from_a_raise: bool = False  # Its innermost frame is at a `raise` statement.
     outermost_frame: tuple[str, str | None] | None = None
     innermost_frame: tuple[str, str | None] | None = None
     users_frame: Line | None = None
@@ -59,6 +63,11 @@ class Link:
     @functools.cached_property
     def signature(self) -> Signature:
         return self.known_as or signatures.of_exception(self.text)
+
+    def wraps(self, earlier: Link) -> bool:
+        """Whether the code that caught the earlier one raised this one in its place."""
+        is_in_the_handler = self.innermost_frame == earlier.outermost_frame
+        return self.is_declared_effect or (is_in_the_handler and self.is_from_a_raise)
 
     @property
     def type(self) -> str:
@@ -106,27 +115,33 @@ class Error:
         return any(link.is_the_launchers for link in self.links)
 
     @property
-    def may_be_uncaught(self) -> bool:
+    def handler(self) -> tuple[str, str | None] | None:
         """A traceback begins at the frame that caught it; an uncaught one, at the program's top."""
-        frame = self.links[-1].outermost_frame
-        return frame is None or frame[1] in (None, *_OUTERMOST)
+        return self.links[-1].outermost_frame
+
+    @property
+    def may_be_uncaught(self) -> bool:
+        return self.handler is None or self.handler[1] in (None, *_OUTERMOST)
+
+    def shown(self) -> str:
+        return self.cause.line.shown() if self.cause.line else ""
 
     def is_like(self, other: Error) -> bool:
         return (self.cause.signature, self.cause.type) == (other.cause.signature, other.cause.type)
 
     def _related_links(self) -> list[Link]:
-        """Return the last link and those that led to it, less any that the code had expected."""
-        links = [link for link in self.links if link.line]
-        for position in range(len(links) - 1, 0, -1):
-            earlier = links[position - 1]
-            later = links[position]
-            is_wrapper = later.is_declared_effect or (
-                later.innermost_frame == earlier.outermost_frame
-            )
-            is_secondhand = later.signature.role is not Role.FAULT
-            if earlier.type in _OFTEN_EXPECTED and not (is_wrapper or is_secondhand):
-                return links[position:]
-        return links
+        """Leave out an error that the code had expected, and one from cleaning up after another."""
+        first, *rest = (link for link in self.links if link.line)
+        related = [first]
+        for link in rest:
+            earlier = related[-1]
+            if link.wraps(earlier) or link.signature.role is not Role.FAULT:
+                related.append(link)
+            elif earlier.type in _OFTEN_EXPECTED:
+                related = [link]
+            elif link.signature.category in _EXHAUSTED:
+                related.append(link)
+        return related
 
 
 def is_exception(text: str) -> bool:
@@ -150,6 +165,8 @@ class Reader:
 
     def read(self, line: Line) -> Error | None:
         """Return the error that the line begins, if any. Later lines add to it."""
+        if margin := _GROUP_MARGIN.match(line.text):
+            line = line._replace(text=line.text[margin.end() :])
         text = line.text
         if HEADER in text:
             return self._read_header(line)
@@ -206,8 +223,10 @@ class Reader:
             self._add_to_message(line.text)
             return None
         self._follows_a_frame = True
+        link = self._link
+        link.is_from_a_raise |= words.startswith("raise ")
         if frame := _FRAME.match(line.text):
-            link = self._link
+            link.is_from_a_raise = False
             link.innermost_frame = frame["file"], frame["function"]
             link.outermost_frame = link.outermost_frame or link.innermost_frame
             link.is_the_launchers |= any(each in frame["file"] for each in _LAUNCHER_FILES)

@@ -27,6 +27,14 @@ TEE = "--tee 3"
 RESTART = "--max-restarts 1"
 
 CASES = {
+    # These seven were planted at step 13 of another script, and are not planted again.
+    "fine": Case("", None),
+    "key": Case("", "script_error", 1, 3, "KeyError"),
+    "file": Case("", "missing_file", 1, 2, "part-00017.bin"),
+    "kill": Case("", "killed", 0, 1, "SIGKILL"),
+    "hang": Case("", "hang", 1, 2),
+    "import": Case("", "import_error", error="flash_attn"),
+    "noise": Case("", "script_error", 1, 2, "ValueError"),
     "assertion": Case("fail_an_assertion@2:7", "script_error", 2, 2, "AssertionError", 3, 1),
     "tee": Case("multiply_wrong_shapes@3:7", "script_error", 1, 3, "mat1", flags=TEE),
     "record": Case("divide_by_zero@2:7 record", "script_error", 1, 2, "ZeroDivisionError"),
@@ -78,7 +86,7 @@ CASES = {
 }
 
 # These were planted after the rules were written.
-CASES |= {
+LATER = {
     "recovered": Case("raise_at_first_attempt@1:7 restartable", None, nodes=1, flags=RESTART),
     "restarted": Case(
         "raise_at_first_attempt@1:7 raise_at_second_attempt@0:7 restartable",
@@ -110,8 +118,8 @@ CASES |= {
     "all-log-a-hang": Case("sleep@3:7 log", "hang", 1, 3),
     "frozen": Case("be_frozen@1:7", "hang", 0, 1),
     "hang-and-handler": Case("raise_when_terminated@all:1 sleep@2:7 record", "hang", 1, 2),
-    "hang-before-the-group": Case("sleep@3:0", "rendezvous"),
-    "other-size": Case("reduce_another_size@2:7", "script_error", 1, 2),
+    "hang-before-the-group": Case("sleep@3:0", "rendezvous", 1, 3),
+    "extra-collective": Case("call_an_extra_collective@2:7", "hang", 1, 2),
     "last-step": Case("divide_by_zero@3:12 bar", "script_error", 1, 3, "ZeroDivisionError"),
     "two-killed": Case("be_killed@2,3:7", "killed", 1, None, "SIGKILL"),
     "two-ranks-lost": Case("lose_the_node@2,3:7", "infrastructure", 1, None),
@@ -133,3 +141,4 @@ CASES |= {
         "divide_by_zero@2:7", "script_error", 0, 2, "ZeroDivision", 1, 3, "--rdzv-backend c10d"
     ),
 }
+CASES |= LATER

@@ -163,7 +163,7 @@ def sleep():
     time.sleep(3600)
 
 
-def reduce_another_size():
+def call_an_extra_collective():
     dist.all_reduce(torch.ones(4096))
 
 

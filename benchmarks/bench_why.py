@@ -1,0 +1,52 @@
+"""`why --logs` on large files. It needs no cluster."""
+
+import json
+
+import pytest
+
+from tests.failures.answers import files_of
+from tests.support.diagnosing import traceback_of
+from tests.support.processes import nemo_k8s
+
+from .measuring import timed
+
+FILE_BYTES = 16_000_000
+STEP = "2025-03-01 10:00:00,000 INFO step {0}/9000 | loss 2.25 | grad norm 1.5 | tokens/s 41000\n"
+FILLINGS = {
+    "ordinary lines": "".join(map(STEP.format, range(1000))),
+    "a caught traceback at every step": "".join(
+        traceback_of("OSError: no metrics") + STEP.format(step) for step in range(1000)
+    ),
+    "one line with no end": "Traceback [rank1]: (pid=1 it/s step 1 loss RuntimeError: " * 1000,
+}
+
+
+def write_logs(folder, filling, count):
+    """The last node holds the culprit, and the others a victim's log."""
+    victim, culprit = (file.read_bytes() for file in files_of("key"))
+    start = (filling.encode() * (FILE_BYTES // len(filling) + 1))[:FILE_BYTES] + b"\n"
+    files = [folder / f"node{number}.log" for number in range(count)]
+    for file in files:
+        file.write_bytes(start + (culprit if file is files[-1] else victim))
+    return files
+
+
+@pytest.mark.parametrize("filling", FILLINGS)
+def test_why_on_64_files_of_16_mb(tmp_path, filling, report):
+    files = write_logs(tmp_path, FILLINGS[filling], 64)
+    try:
+        cause = json.loads(nemo_k8s("why", "--logs", *files, "-o", "json").out)
+        quarter = timed("nemo-k8s", "why", "--logs", *files[-16:])
+        whole = timed("nemo-k8s", "why", "--logs", *files)
+    finally:
+        for file in files:
+            file.unlink()
+    assert cause["node"] == "node63"
+    assert cause["error"] == "KeyError: 'labels'"
+    report(
+        f"`why --logs`, 64 files of 16 MB: {filling}",
+        f"{whole.seconds:.1f} s, {whole.megabytes:.0f} MB",
+        "",
+        f"{whole.cpu_seconds / quarter.cpu_seconds:.1f} times the CPU of 16 files",
+        "under 10 s and 200 MB; at most 4",
+    )
