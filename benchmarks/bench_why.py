@@ -1,14 +1,15 @@
-"""`why --logs` on large files. It needs no cluster."""
+"""`why --logs` on large files, and `status` on a failed job of a real SkyPilot cluster."""
 
 import json
 
 import pytest
 
+from e2e.conftest import user as user
 from tests.failures.answers import files_of
 from tests.support.diagnosing import traceback_of
 from tests.support.processes import nemo_k8s
 
-from .measuring import timed
+from .measuring import faster, medians, timed
 
 FILE_BYTES = 16_000_000
 STEP = "2025-03-01 10:00:00,000 INFO step {0}/9000 | loss 2.25 | grad norm 1.5 | tokens/s 41000\n"
@@ -50,3 +51,16 @@ def test_why_on_64_files_of_16_mb(tmp_path, filling, report):
         f"{whole.cpu_seconds / quarter.cpu_seconds:.1f} times the CPU of 16 files",
         "under 10 s and 200 MB; at most 4",
     )
+
+
+def test_status_of_a_failed_job(user, report):
+    user.launch("failing", "seq 2000000; python3 -c '{}[0]'", "--cluster", "failed")
+    assert user.run("nemo-k8s", "wait", "failing").code == 100
+    assert user.status("failed", **user.forgetful())["cause"]["error"] == "KeyError: 0"
+
+    def seconds(line):
+        return lambda: timed(*line.split(), env=user.environment).seconds
+
+    pair = medians(seconds("nemo-k8s status failed --job 1"), seconds("sky queue failed"))
+    work = "`nemo-k8s status`, a failed job with a 15 MB log"
+    report(work, *faster(*pair, "sky queue"), "4 times")

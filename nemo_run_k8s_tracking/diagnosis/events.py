@@ -29,7 +29,6 @@ _LAUNCHER_SAYS = re.compile(
     r"|Unable to shutdown process (?P<forced>\d{1,9}) via"
     r"|Received (?P<signal>\d{1,2}|Signals\.\w{1,12}) death signal)"
 )
-_LAUNCHER_NAMES = ("api.py", "elastic")
 _SUMMARY_RANK = re.compile(r" *rank +: (\d{1,7}) \(local_rank: (\d{1,4})\)")
 _SUMMARY_EXIT = re.compile(r" *exitcode +: (-?\d{1,5}) \(pid: (\d{1,9})\)")
 _SUMMARY_TRACEBACK = "traceback : " + tracebacks.HEADER
@@ -134,7 +133,7 @@ class _NodeReader:
 
     def finish(self, name: str | None) -> NodeLog:
         for attempt in self._attempts:
-            attempt.errors = [each for each in attempt.errors if any(x.line for x in each.links)]
+            attempt.errors = [each for each in attempt.errors if _may_matter(attempt, each)]
         if len(self._attempts) > 1 and not _has_begun(self._attempts[-1]):
             afterwards = self._attempts.pop()
             self._attempts[-1].errors += [each for each in afterwards.errors if each.is_report]
@@ -162,7 +161,7 @@ class _NodeReader:
         return not tracebacks.is_exception(line.text)
 
     def _read_launcher(self, line: Line) -> bool:
-        is_its = any(name in line.text for name in _LAUNCHER_NAMES)
+        is_its = "api.py" in line.text or "elastic" in line.text
         if not (is_its and (said := _LAUNCHER_SAYS.search(line.text))):
             return False
         attempt = self._attempts[-1]
@@ -206,6 +205,12 @@ class _NodeReader:
                 error.steps_before = ended.steps
                 ended.errors.append(error)
         return self._is_in_a_quote
+
+
+def _may_matter(attempt: Attempt, error: Error) -> bool:
+    """A rank's own last error may yet be matched with its exit, though other ranks went on."""
+    is_whole = any(link.line for link in error.links)
+    return is_whole and not (error.first_line.rank is None and attempt.was_survived(error))
 
 
 def _has_begun(attempt: Attempt) -> bool:

@@ -14,8 +14,8 @@ _LAST_BLOCKS = 8
 _NOTABLE_WORDS = (b"Traceback", b"exitcode", b"Watchdog")
 # A job's logs share these. Past its share, a log loses its earliest blocks.
 _BYTES_FOR_A_JOB = 48 << 20
-_LINES_FOR_A_JOB = 320_000
-_MOST_SHARES = 128
+_LINES_FOR_A_JOB = 192_000
+_MOST_SHARES = 64
 
 
 @dataclass(frozen=True)

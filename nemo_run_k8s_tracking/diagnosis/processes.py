@@ -80,8 +80,7 @@ def anonymous_errors(attempt: Attempt) -> list[Error]:
     errors = [
         error
         for error in attempt.errors
-        if error.first_line.rank is None
-        and not (error.is_report or error.is_the_launchers or attempt.was_survived(error))
+        if error.first_line.rank is None and not (error.is_report or error.is_the_launchers)
     ]
     return [each for each in errors if each.role is not Role.RELAY] or errors
 

@@ -17,6 +17,7 @@ TAIL_BYTES = 32 << 10
 TAIL_LINES = 100
 
 _REPORTS_COMPARED = 20
+_REPORT_CHARACTERS = 400  # A step is near the start of its line.
 _STALL_FACTOR = 10
 _SHORTEST_STALL_SECONDS = 60.0
 _STALL_SECONDS_WITH_NO_PACE = 600.0
@@ -122,6 +123,7 @@ def is_stalled(progress: Progress | None, silent_seconds: float) -> bool:
 
 
 def _report_in(line: str) -> _Report | None:
+    line = line[:_REPORT_CHARACTERS]
     found = _BAR.match(line) or _STEP_OF_TOTAL.search(line) or _STEP_AND_LOSS.search(line)
     if not found or not _is_training(line, found.start()):
         return None

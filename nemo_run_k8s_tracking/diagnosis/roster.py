@@ -45,7 +45,6 @@ class Roster:
             if error.is_report
             and error.role is role
             and error.cause.signature.category not in named
-            and not attempt.was_survived(error)
             and self._may_have_failed(node)
         }
         return list(latest.values())

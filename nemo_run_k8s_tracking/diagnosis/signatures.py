@@ -31,7 +31,7 @@ class Form(enum.Enum):
     REPORT = enum.auto()  # In a line by a driver or a scheduler, about the node.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Signature:
     """`what` follows the name of a rank in a sentence."""
 
@@ -356,4 +356,4 @@ def of_exception(text: str) -> Signature:
 
 
 def precedence(signature: Signature) -> int:
-    return SIGNATURES.index(signature) if signature in SIGNATURES else len(SIGNATURES)
+    return (*SIGNATURES, ANY_EXCEPTION).index(signature)

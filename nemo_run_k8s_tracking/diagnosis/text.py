@@ -29,7 +29,7 @@ _PREFIX = re.compile(
     re.VERBOSE | re.ASCII,
 )
 # A progress bar has no line end, so another rank's line can begin right after it.
-_BAR_END = re.compile(r"(?:it/s|s/it)[^\]\r\n]{0,300}\](?=[^\s])")
+_BAR = re.compile(r"[^|]*%\|[^|]*\|[^\[]{0,40}\[[^\]]*\](?=\S)")
 
 
 class Line(NamedTuple):
@@ -56,11 +56,20 @@ def lines(text: str, first_number: int = 1) -> Iterator[Line]:
     """Yield each line, and each drawing of a progress bar under the number of its line."""
     for number, whole in enumerate(text.split("\n"), first_number):
         node = None
-        for drawing in _BAR_END.sub("\\g<0>\r", whole).split("\r"):
-            line = _without_prefixes(number, drawing[:LONGEST_LINE], node)
+        for piece in _pieces(whole):
+            line = _without_prefixes(number, piece, node)
             node = line.node
             if line.text:
                 yield line
+
+
+def _pieces(whole: str) -> Iterator[str]:
+    for drawing in whole.split("\r"):
+        bar = _BAR.match(drawing, 0, LONGEST_LINE)
+        end = bar.end() if bar else 0
+        if bar:
+            yield drawing[:end]
+        yield drawing[end : end + LONGEST_LINE]
 
 
 def _without_prefixes(number: int, raw: str, node: str | None) -> Line:

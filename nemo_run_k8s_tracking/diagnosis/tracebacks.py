@@ -29,8 +29,8 @@ _CONTEXT = "During handling of the above exception"
 _REPEATED_BY_A_PARENT = "Original " + HEADER
 _HARMLESS = ("Exception in thread", "Exception ignored", "--- Logging error")
 _OUTERMOST = ("<module>", "_run_module_as_main", "_wrap")
-_LAUNCHER_FILES = ("torch/distributed/launcher/api.py", "torch/distributed/elastic/agent/")
-_LIBRARY_FILES = ("site-packages/", "dist-packages/", "/lib/python", "<frozen ")
+_LAUNCHER_FILE = re.compile(r"torch/distributed/(?:launcher/api\.py|elastic/agent/)")
+_LIBRARY_FILE = re.compile(r"-packages/|/lib/python|<frozen ")
 # Code catches these to choose another way, so what fails on that way is a new failure.
 _OFTEN_EXPECTED = (
     "KeyError",
@@ -229,8 +229,8 @@ class Reader:
             link.is_from_a_raise = False
             link.innermost_frame = frame["file"], frame["function"]
             link.outermost_frame = link.outermost_frame or link.innermost_frame
-            link.is_the_launchers |= any(each in frame["file"] for each in _LAUNCHER_FILES)
-            if not any(each in frame["file"] for each in _LIBRARY_FILES):
+            link.is_the_launchers |= bool(_LAUNCHER_FILE.search(frame["file"]))
+            if not _LIBRARY_FILE.search(frame["file"]):
                 link.users_frame = line
         return None
 
