@@ -20,6 +20,7 @@ class KubeflowKind(Kind):
     def __init__(self, operator: Operator) -> None:
         self.name = operator.kind
         self.sources = [Resources(operator), Hosts(operator)]
+        self.container = operator.container
         self._operator = operator
 
     def title(self, cluster: str, job_id: int | None) -> str:
