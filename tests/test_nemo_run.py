@@ -225,6 +225,16 @@ def test_a_managed_job_is_known_by_its_experiments_folder_in_the_yaml_that_the_s
     assert is_of_experiment(kept, experiment._id[:-1]) is False
 
 
+def test_the_failure_message_has_the_cause(sky, launch, scheduler):
+    app = app_id(launch())
+    sky.write(b"ModuleNotFoundError: No module named 'apex'\n")
+    sky.set("FAILED", exit_codes="1")
+    described = scheduler.describe(app)
+    summary = "The job could not import a module: ModuleNotFoundError: No module named 'apex'."
+    assert described.msg == f"The job failed with exit code 1. {summary}"
+    assert summary in described.structured_error_msg
+
+
 def test_the_torchx_scheduler(sky, launch, scheduler):
     from torchx.specs import AppStatus
 

@@ -18,6 +18,7 @@ from .text import Line
 from .tracebacks import Error
 
 _LAST_LINES = 3
+_LINES_FOR_PROGRESS = 100
 _MOST_NODES_IN_A_LOG = 4096
 # One rank can report a step after another has failed. Two steps need every rank.
 STEPS_THAT_SHOW_SURVIVAL = 2
@@ -86,9 +87,12 @@ def read(name: str | None, blocks: Iterable[Block]) -> list[NodeLog]:
             if line.node in readers or len(readers) < _MOST_NODES_IN_A_LOG:
                 readers[line.node].read(line, present)
     named = {node: reader for node, reader in readers.items() if node}
-    if len(named) > 1 and not readers[None].has_errors:
-        return [reader.finish(node) for node, reader in sorted(named.items())]
-    only = max(readers.values(), key=lambda each: each.weight, default=_NodeReader())
+    rest = readers[None]
+    if len(named) > 1 and sum(each.line_count for each in named.values()) > rest.line_count:
+        nodes = [reader.finish(node) for node, reader in sorted(named.items())]
+        return [*nodes, rest.finish(name)] if rest.has_errors else nodes
+    # What is left over is SkyPilot's own lines, or a few that only look as if they had a prefix.
+    only = max(readers.values(), key=lambda each: (each.has_errors, each.line_count))
     return [only.finish(name)]
 
 
@@ -96,23 +100,19 @@ class _NodeReader:
     def __init__(self) -> None:
         self._attempts = [Attempt()]
         self._authors: dict[object, tracebacks.Reader] = defaultdict(tracebacks.Reader)
-        self._last_lines: deque[Line] = deque(maxlen=progress.TAIL_LINES)
+        self._last_lines: deque[Line] = deque(maxlen=_LINES_FOR_PROGRESS)
         self._last_step: int | None = None
         self._summarised: Line | None = None  # The summary's entry so far, with its ranks.
         self._is_in_a_quote = False
-        self._line_count = 0
+        self.line_count = 0
 
     @property
     def has_errors(self) -> bool:
         return any(each.errors or each.exits for each in self._attempts)
 
-    @property
-    def weight(self) -> tuple[bool, int]:
-        return self.has_errors, self._line_count
-
     def read(self, line: Line, line_signatures: list[Signature]) -> None:
         self._last_lines.append(line)
-        self._line_count += 1
+        self.line_count += 1
         if self._read_summary(line):
             return
         author = self._authors[line.rank, line.local_rank]

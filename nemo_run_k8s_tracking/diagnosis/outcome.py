@@ -73,6 +73,7 @@ def of_failure(status: JobStatus, nodes: Sequence[NodeLog]) -> Diagnosis:
         return found
     node = found.node if found else nodes[0].name if len(nodes) == 1 else None
     evidence = found.evidence if found else _last_lines(nodes)
+    evidence = evidence or (Evidence(None, None, printable(status.message)),)
     if signal:
         fault = faults.of_signal(signal)
         summary = f"The job {fault.what}: {fault.error}"

@@ -1,4 +1,4 @@
-"""How far a trainer has got, from the end of its log; and whether it has stopped."""
+"""How far a trainer has got, from the end of its log."""
 
 from __future__ import annotations
 
@@ -12,15 +12,8 @@ from datetime import datetime
 from ..model import Progress
 from . import text
 
-# Enough for a few reports, with a checkpoint's chatter after them.
-TAIL_BYTES = 32 << 10
-TAIL_LINES = 100
-
 _REPORTS_COMPARED = 20
 _REPORT_CHARACTERS = 400  # A step is near the start of its line.
-_STALL_FACTOR = 10
-_SHORTEST_STALL_SECONDS = 60.0
-_STALL_SECONDS_WITH_NO_PACE = 600.0
 
 _COUNT = r"\d{1,12}(?!\.?\d)"
 _DECIMAL = r"\d{1,20}(?:\.\d{1,20})?"
@@ -66,7 +59,7 @@ class _Report:
 
 def read(tail: bytes) -> Progress | None:
     """Return what the last lines of a log report; None if they are in no known format."""
-    lines = list(text.lines(text.decode(_NESTED_BAR.sub(b"", tail[-TAIL_BYTES:]))))
+    lines = list(text.lines(text.decode(_NESTED_BAR.sub(b"", tail))))
     return of_lines(line.text for line in reversed(lines))
 
 
@@ -108,18 +101,6 @@ def of_lines(latest_first: Iterable[str]) -> Progress | None:
     if seconds is None or latest.total is None:
         return progress
     return replace(progress, eta_seconds=round((latest.total - latest.step) * seconds, 3))
-
-
-def stall_seconds(progress: Progress | None) -> float:
-    """Return the silence that is far longer than the job's own steps take."""
-    if progress is None or progress.seconds_per_step is None:
-        return _STALL_SECONDS_WITH_NO_PACE
-    between_reports = progress.seconds_per_step * (progress.log_interval or 1)
-    return max(_SHORTEST_STALL_SECONDS, _STALL_FACTOR * between_reports)
-
-
-def is_stalled(progress: Progress | None, silent_seconds: float) -> bool:
-    return silent_seconds > stall_seconds(progress)
 
 
 def _report_in(line: str) -> _Report | None:

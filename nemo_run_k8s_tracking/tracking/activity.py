@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..archive.copies import Copy
-from ..diagnosis import progress
+from ..diagnosis import stalls
 from ..kinds.protocols import KUBERNETES
 from ..kinds.query import Access, LogRequest, Query
 from ..model import Chunk, Gap, Identity, JobStatus, State, times
@@ -20,6 +20,8 @@ from .inquiry import Inquiry
 from .live_log import LiveLog
 from .tracker import Tracker
 
+# Enough for a few reports, with a checkpoint's chatter after them.
+_TAIL_BYTES = 32 << 10
 _SHORTEST_PAUSE_SECONDS = 1.0
 _PAUSE_SECONDS = 15.0
 
@@ -68,8 +70,8 @@ def observe_listed(jobs: Sequence[JobStatus], access: Access) -> list[JobStatus]
 def of_copy(status: JobStatus, copy: Copy) -> JobStatus:
     """Do the same from a copy that is kept up as the job writes. Raises OSError."""
     by_node: dict[str | None, bytes] = defaultdict(bytes)
-    for part, start in copy.plan(tail=None, tail_bytes=progress.TAIL_BYTES, rank=None).starts:
-        by_node[part.origin.node] += part.read(start, progress.TAIL_BYTES)
+    for part, start in copy.plan(tail=None, tail_bytes=_TAIL_BYTES, rank=None).starts:
+        by_node[part.origin.node] += part.read(start, _TAIL_BYTES)
     written_at = max((part.file.stat().st_mtime for part in copy.parts), default=None)
     return _with_tails(status, _Tails(by_node, written_at))
 
@@ -81,7 +83,7 @@ def is_active(status: JobStatus) -> bool:
 def stall_of(tracker: Tracker, status: JobStatus) -> float | None:
     """Return how long the job has been silent, if that is far longer than its steps take."""
     silence = _silence(tracker, status) if is_active(status) else None
-    return silence if silence and progress.is_stalled(status.progress, silence) else None
+    return silence if silence and stalls.is_stalled(status.progress, silence) else None
 
 
 def await_silence(tracker: Tracker, seconds: float) -> float:
@@ -123,16 +125,18 @@ def _read_tails(inquiry: Inquiry) -> _Tails:
     def take(item: Chunk | Gap) -> None:
         if isinstance(item, Chunk):
             node = item.origin.node
-            by_node[node] = (by_node[node] + item.data)[-progress.TAIL_BYTES :]
+            by_node[node] = (by_node[node] + item.data)[-_TAIL_BYTES:]
             stamp = item.stamps[-1].decode() if item.stamps else None
             written.append(item.written_at or times.unix(stamp) or 0)
 
-    request = LogRequest(tail_bytes=progress.TAIL_BYTES, quiet=True)
+    request = LogRequest(tail_bytes=_TAIL_BYTES, quiet=True)
     LiveLog(inquiry, request, least=Quality.INCOMPLETE).read(take)
     return _Tails(by_node, max(written, default=0) or None)
 
 
 def _with_tails(status: JobStatus, tails: _Tails) -> JobStatus:
+    from ..diagnosis import progress
+
     return replace(
         status,
         last_output_at=max(status.last_output_at or 0, tails.written_at or 0) or None,

@@ -53,7 +53,9 @@ def _diagnose(tracker: Tracker, status: JobStatus, tail_bytes: int) -> Diagnosis
     cause = outcome.of_state(status) or _from_the_log(tracker, status, tail_bytes)
     if status.cause and cause.category == "unknown" != status.cause.category:
         return status.cause
-    if tracker.stored and status.state is State.FAILED:
+    # With no line of a log behind it, an `unknown` may be bettered once the log can be had.
+    is_final = cause.category != "unknown" or any(each.node or each.line for each in cause.evidence)
+    if tracker.stored and status.state is State.FAILED and is_final:
         with best_effort():
             tracker.stored.save_cause(cause)
     return cause

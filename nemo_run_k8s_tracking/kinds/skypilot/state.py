@@ -11,7 +11,6 @@ import math
 import shlex
 from dataclasses import dataclass, replace
 
-from ...diagnosis import progress
 from ...identity import is_replacement
 from ...kube import pods
 from ...kube.pods import Finding
@@ -39,6 +38,8 @@ class Output:
 
     @classmethod
     def parse(cls, message: Json) -> Output:
+        from ...diagnosis import progress
+
         reported = progress.furthest(map(bytes.fromhex, message["tails"]))
         return cls(message["job_id"], message["written_at"], reported)
 
