@@ -5,6 +5,7 @@ import time
 import pytest
 
 from nemo_run_k8s_tracking import State, find_job
+from nemo_run_k8s_tracking.kinds.kubeflow.replica_logs import Members
 from nemo_run_k8s_tracking.kube import watch
 
 from .support.background import when
@@ -156,7 +157,11 @@ def test_only_a_crash_that_ended_the_job_gives_its_code(api, condition, seconds_
 @pytest.mark.parametrize("state", ["waiting", "ended"])
 def test_a_crash_loop_has_its_code_and_its_count(api, state):
     train_job(api)
-    crash(train_pod(api), 7, restarts=4, state=state)
+    pod = train_pod(api)
+    pod.log.write(b"ValueError: boom\n")
+    pod.log.previous = []
+    crash(pod, 7, restarts=4, state=state)
+    assert "ValueError: boom" in nemo_k8s("status", "trainjob/t").out
     status = find_job("trainjob/t").status()
     assert status.state is State.STARTING
     assert status.reason == "CrashLoopBackOff"
@@ -164,6 +169,18 @@ def test_a_crash_loop_has_its_code_and_its_count(api, state):
     assert status.restarts == 4
     assert "t-node-0-0 exited with code 7. It has been restarted 4 times" in status.message
     assert find_job("trainjob/t").cancel().exit_code is None
+
+
+def test_a_recorder_tells_the_crash_that_the_cluster_no_longer_shows(api, start_recorder):
+    job = pytorch_job(api, RUNNING)
+    pod = pytorch_pod(api, job)
+    recorder = start_recorder()
+    crash(pod, 3, state="waiting")
+    eventually(lambda: "exited with code 3" in str(recorder.jobs()))
+    api.remove("pods", pod.json)
+    end(job, PAST_THE_LIMIT)
+    recorder.await_done()
+    assert find_job("pytorchjob/t").status().exit_code == 3
 
 
 def test_a_missing_runtime_is_named_whatever_the_account_may_read(api):
@@ -203,24 +220,26 @@ def test_a_worker_that_speaks_only_after_the_masters_success_is_heard(api):
     assert texts(find_job("pytorchjob/t").logs()) == ["early", "late"]
 
 
-def test_a_follower_hears_of_a_new_pod_from_the_watch(api):
+def test_a_follower_asks_nothing_until_the_watch_tells_of_a_new_pod(api, monkeypatch):
+    monkeypatch.setattr(watch, "_RESYNC_SECONDS", 3600)
+    monkeypatch.setattr("nemo_run_k8s_tracking.kube.logs.session._SHORTEST_POLL", 0.05)
+    requests_at_each_look = []
+    look = Members.pods
+
+    def counting(self, budget):
+        requests_at_each_look.append(len(api.requests))
+        return look(self, budget)
+
+    def looked_often_for_free():
+        last = requests_at_each_look[-10:]
+        return len(last) == 10 and len(set(last)) == 1
+
+    monkeypatch.setattr(Members, "pods", counting)
     job = pytorch_job(api, RUNNING)
     pytorch_pod(api, job).log.write(b"master\n")
     with find_job("pytorchjob/t").logs(follow=True) as log:
         assert next(log).text == "master"
-        with pytest.MonkeyPatch.context() as patch:
-            looks = []
-            is_due = watch.Subscription.is_due
-            patch.setattr(
-                watch.Subscription,
-                "is_due",
-                lambda self: looks.append(is_due(self)) or looks[-1],
-            )
-            eventually(lambda: looks[-4:] == [False] * 4)
-            api.requests.clear()
-            seen = len(looks)
-            eventually(lambda: len(looks) >= seen + 4)
-        assert api.requests == []
+        eventually(looked_often_for_free)
         pytorch_pod(api, job, "worker", rank=1).log.write(b"worker\n")
         assert next(log).text == "worker"
 
@@ -262,6 +281,7 @@ def test_what_a_follower_saw_outlives_the_pods(api, reader, deleted):
 
     with when(lambda: all(api.asked(f"{role}-0/log") for role in pods), fail_and_clean_up):
         nemo_k8s(*reader, "pytorchjob/t")
+    assert "any lines that it wrote" not in nemo_k8s("save", "pytorchjob/t").err
     log = find_job("pytorchjob/t").logs()
     assert texts(log) == ["the master spoke", "the worker spoke"]
     assert not [gap for gap in log.gaps if "any lines that it wrote" in gap.message]

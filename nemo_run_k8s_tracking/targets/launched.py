@@ -95,10 +95,10 @@ def of_experiment(
             raise NotFoundError(f"task {task.name} of {experiment.id} was never submitted: {why}")
         if cluster == target and (cluster != experiment.id or len(tasks) == 1):
             return None
-        raise NotFoundError(
-            f"task {task.name} of {experiment.id} is not submitted yet; "
-            f"while SkyPilot provisions it, ask for its cluster, {cluster}"
-        )
+        message = f"task {task.name} of {experiment.id} is not submitted yet"
+        if task.kind and "Skypilot" in (task.kind.executor or ""):
+            message += f"; while SkyPilot provisions it, ask for its cluster, {cluster}"
+        raise NotFoundError(message)
     tracker = of_handle(task.handle, access, experiment)
     is_by_title = target != experiment.id and not os.path.isabs(target)
     if (

@@ -1,21 +1,25 @@
-"""The lines of pods that an operator has deleted, from wherever they were kept.
+"""The lines of pods that an operator has deleted, from the record.
 
 A source reads the pods that are left, and reports each that is missing as a gap with no container.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TypeGuard, TypeVar
+from collections.abc import Sequence
+from typing import TypeGuard
 
+from ..archive.copies import Copy
+from ..kinds.query import LogRequest
 from ..model import Chunk, Emit, Gap
+from ..model.answers import Quality
 from ..model.errors import TrackingError
+from .live_log import LiveLog, StoredLog
 
-T = TypeVar("T")
 
-
-def filled_in(read: Callable[[Emit], T], read_kept: Callable[[Emit], object], emit: Emit) -> T:
-    """Emit the log, then the kept lines of its missing pods. Only the rest are gaps."""
+def read(log: LiveLog, copy: Copy | None, request: LogRequest, emit: Emit) -> Quality | None:
+    """Emit the log, then the copy's lines of its missing pods. Only the rest are gaps."""
+    if not copy or any(part.origin.file or not part.origin.container for part in copy.parts):
+        return log.read(emit)  # It is no copy of containers' logs.
     missing: list[Gap] = []
     shown: set[str] = set()
 
@@ -27,13 +31,13 @@ def filled_in(read: Callable[[Emit], T], read_kept: Callable[[Emit], object], em
             shown.add(item.origin.pod)
         emit(item)
 
-    result = read(noting)
+    quality = log.read(noting)
     if wanted := [gap for gap in missing if not _is_about(gap, shown)]:
-        _emit_kept(wanted, read_kept, emit)
-    return result
+        _emit_kept(wanted, StoredLog(copy, request), emit)
+    return quality
 
 
-def _emit_kept(wanted: Sequence[Gap], read_kept: Callable[[Emit], object], emit: Emit) -> None:
+def _emit_kept(wanted: Sequence[Gap], kept: StoredLog, emit: Emit) -> None:
     found: set[str] = set()
     caveats: list[Gap] = []  # such as that only the log's tail was kept
 
@@ -47,7 +51,7 @@ def _emit_kept(wanted: Sequence[Gap], read_kept: Callable[[Emit], object], emit:
             caveats.append(item)
 
     try:
-        read_kept(only_theirs)
+        kept.read(only_theirs)
     except TrackingError as error:
         caveats.append(Gap(f"the kept lines of pods that are gone may stop short: {error}"))
     for gap in [*(caveats if found else []), *(gap for gap in wanted if not _is_about(gap, found))]:

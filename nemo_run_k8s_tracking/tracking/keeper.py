@@ -28,6 +28,7 @@ from ..model.answers import Quality
 from ..model.errors import CannotAskError, NotFoundError
 from ..streams import notices, scope
 from ..streams.tails import LastBytes
+from . import gone_pods
 from .inquiry import Inquiry
 from .live_log import LiveLog, after, continuing, is_final
 from .recorded.source import SOURCE as RECORDER
@@ -231,7 +232,8 @@ class Keeper:
 
         resumed, emit = continuing(mirror, request, write)
         least = Quality.EXACT if mirror.is_complete else self._least_quality()
-        quality = LiveLog(self._inquiry, resumed, least=least, only=only).read(emit)
+        log = LiveLog(self._inquiry, resumed, least=least, only=only)
+        quality = gone_pods.read(log, self.best_copy(), resumed, emit)
         is_whole = had_ended or bool(caveat) or (request.follow and self._has_ended())
         if is_whole:
             caveat = caveat or self._unfinished(latest(), writer.origins)

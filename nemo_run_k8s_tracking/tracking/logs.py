@@ -162,10 +162,7 @@ def _read_best(tracker: Tracker, copy: Copy | None, request: LogRequest, emit: E
         emit(item)
 
     log = LiveLog(tracker.inquiry, request, copy=copy)
-    if copy and not tracker.inquiry.kind.has_log_files:
-        quality = gone_pods.filled_in(log.read, StoredLog(copy, request).read, watched)
-    else:
-        quality = log.read(watched)
+    quality = gone_pods.read(log, copy, request, watched)
     wanted_all = request.tail is None and request.node is None
     if copy and quality is Quality.EXACT and wanted_all and not gaps:
         saved = {part.origin.uid for part in copy.parts if part.origin.uid and part.size}

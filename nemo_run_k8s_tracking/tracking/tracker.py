@@ -102,7 +102,10 @@ class Tracker:
         return reading
 
     def watch(self, min_interval: Callable[[], float]) -> Iterator[JobStatus | None]:
-        """Yield what the source that last answered sees from now on; None if the job is absent."""
+        """Yield what the source that last answered sees from now on.
+
+        None means that the job is absent, or that another source may know more of its end.
+        """
         source = self.answered_by
         if not (isinstance(source, Watcher) and self._is_first_hand):
             return
@@ -110,6 +113,8 @@ class Tracker:
         for answer in source.watch(query, min_interval):
             self.inquiry.take(source, answer)
             if isinstance(answer, Absent):
+                yield None
+            if isinstance(answer, Found) and answer.quality is Quality.INCOMPLETE:
                 yield None
             if not isinstance(answer, Found) or answer.quality is not Quality.EXACT:
                 return

@@ -38,7 +38,7 @@ def status(
         # Where the evidence says little, the last lines may say more.
         if cause and cause.category != "unknown" and len(cause.evidence) > 1:
             screens.evidence(cause)
-        elif reading.state is State.FAILED:
+        elif reading.state is State.FAILED or reading.reason == "CrashLoopBackOff":
             with contextlib.suppress(TrackingError):  # `logs` says why there is no log.
                 screens.last_lines(
                     LogStream(lambda emit: job_logs.excerpt(tracker, _LAST_LINES, emit))

@@ -51,9 +51,9 @@ class Resources:
         memory = Memory.of(query.hint).with_pods(self._operator, members)
         if isinstance(found, Found):
             status = reading.of_resource(query.api, self._operator, found.reading, members, memory)
-            return Found(status, facts=replace(found.facts, hint=memory))
+            return Found(status, _quality_of(status), replace(found.facts, hint=memory))
         end = reading.of_deleted(query.api, self._operator, job, members, memory)
-        return Found(end, facts=Facts(hint=memory)) if end else found
+        return Found(end, _quality_of(end), Facts(hint=memory)) if end else found
 
     def watch(self, query: Query, min_interval: Callable[[], float]) -> Iterator[Answer[JobStatus]]:
         name = query.identity.cluster
@@ -227,6 +227,12 @@ def _lacks_evidence(answer: Answer[JobStatus]) -> bool:
     if not isinstance(answer, Found):
         return isinstance(answer, Absent)
     status = answer.reading
-    if status.state is State.FAILED:
-        return status.exit_code is None or not status.pods
-    return False
+    if status.finished and not status.confirmed:
+        return True
+    return status.state is State.FAILED and (status.exit_code is None or not status.pods)
+
+
+def _quality_of(status: JobStatus) -> Quality:
+    """A recorder may have seen the crash that the cluster no longer shows."""
+    lacks_its_code = status.state is State.FAILED and status.exit_code is None
+    return Quality.INCOMPLETE if lacks_its_code else Quality.EXACT
