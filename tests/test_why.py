@@ -177,9 +177,26 @@ def test_the_exit_code_says_whether_a_traceback_ended_a_plain_script(sky, code, 
     assert why("train")["category"] == category
 
 
+@pytest.mark.parametrize(("code", "category"), [("3", "unknown"), ("127", "missing_file")])
+def test_a_command_that_the_script_did_without_is_not_the_cause(sky, code, category):
+    sky.print(
+        b"run.sh: line 1: nvtop: command not found\n1\n2\n3\nbash: conda: command not found\n"
+    )
+    sky.set("FAILED", exit_codes=code)
+    assert why("train")["category"] == category
+
+
 def test_a_traceback_in_a_running_job_is_no_failure(sky):
     sky.print(traceback_of("ValueError: x").encode())
     assert why("train")["category"] is None
+
+
+def test_a_skypilot_pods_container_log_is_not_taken_for_the_jobs(api, sky):
+    api.logs["train-1a2b3c4d-head", "ray-node"].write(files_of("key")[1].read_bytes())
+    api.refusals.append(Refusal(403, "/exec"))
+    result = nemo_k8s("why", "train")
+    assert result.code != 0
+    assert "exec is forbidden" in result.err
 
 
 def test_progress_comes_from_the_last_node_too(two_nodes):

@@ -132,12 +132,13 @@ class _NodeReader:
                     self._add(tracebacks.of_line(line, signature))
 
     def finish(self, name: str | None) -> NodeLog:
+        last_lines = list(self._last_lines)
         for attempt in self._attempts:
-            attempt.errors = [each for each in attempt.errors if _may_matter(attempt, each)]
+            end = [attempt.last_remark, *last_lines[-_LAST_LINES:]]
+            attempt.errors = [each for each in attempt.errors if _may_matter(attempt, each, end)]
         if len(self._attempts) > 1 and not _has_begun(self._attempts[-1]):
             afterwards = self._attempts.pop()
             self._attempts[-1].errors += [each for each in afterwards.errors if each.is_report]
-        last_lines = list(self._last_lines)
         reported = progress.of_lines(line.text for line in reversed(last_lines))
         return NodeLog(name, self._attempts, last_lines[-_LAST_LINES:], reported)
 
@@ -207,8 +208,11 @@ class _NodeReader:
         return self._is_in_a_quote
 
 
-def _may_matter(attempt: Attempt, error: Error) -> bool:
+def _may_matter(attempt: Attempt, error: Error, last_lines: list[Line | None]) -> bool:
     """A rank's own last error may yet be matched with its exit, though other ranks went on."""
+    known_as = error.links[0].known_as
+    if known_as and known_as.form is signatures.Form.SHELL:
+        return error.first_line in last_lines
     is_whole = any(link.line for link in error.links)
     return is_whole and not (error.first_line.rank is None and attempt.was_survived(error))
 

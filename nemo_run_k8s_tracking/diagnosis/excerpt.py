@@ -10,7 +10,7 @@ from collections import deque
 from dataclasses import dataclass
 
 _BLOCK_BYTES = 16 << 10
-_LAST_BLOCKS = 8
+_LAST_BLOCKS = 3
 _NOTABLE_WORDS = (b"Traceback", b"exitcode", b"Watchdog")
 # A job's logs share these. Past its share, a log loses its earliest blocks.
 _BYTES_FOR_A_JOB = 48 << 20

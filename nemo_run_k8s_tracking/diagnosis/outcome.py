@@ -28,6 +28,7 @@ _OVER_ITS_OWN_LIMIT = re.compile(r"exceed\w* (?:the|its) [\w ]{0,40}limit")
 _LOOKS_LIKE_AN_ERROR = re.compile(r"error|fatal|failed|not found|^E: ", re.IGNORECASE)
 # A shell, and so a container, exits with 128 more than the signal that ended its program.
 _SIGNALLED = range(129, 160)
+_COMMAND_NOT_FOUND = 127
 _NODES_QUOTED = 2
 
 
@@ -78,6 +79,11 @@ def of_failure(status: JobStatus, nodes: Sequence[NodeLog]) -> Diagnosis:
         fault = faults.of_signal(signal)
         summary = f"The job {fault.what}: {fault.error}"
         return advised(fault.category, summary, node=node, error=fault.error, evidence=evidence)
+    if code == _COMMAND_NOT_FOUND:
+        summary = f"The job exited with code {code}, as a shell does for a command it cannot find"
+        return advised(
+            "missing_file", summary, node=node, error=f"exit code {code}", evidence=evidence
+        )
     what = f"The job exited with code {code}" if code else "The job failed"
     why = "its log does not show why" if nodes else "it has no log to show why"
     error = f"exit code {code}" if code else status.reason

@@ -28,6 +28,7 @@ class Form(enum.Enum):
 
     EXCEPTION = enum.auto()  # In Python's or C++'s report of an exception.
     LAST_WORDS = enum.auto()  # In a line that is written as a process dies.
+    SHELL = enum.auto()  # In a shell's line about a command, if the script did not go on after it.
     REPORT = enum.auto()  # In a line by a driver or a scheduler, about the node.
 
 
@@ -198,7 +199,7 @@ SIGNATURES = (
         "import_error",
         r"python[\d.]{0,6}: (?:No module named|Error while finding module)",
         "could not import a module",
-        form=Form.LAST_WORDS,
+        form=Form.SHELL,
     ),
     Signature(
         "Permission denied",
@@ -218,14 +219,14 @@ SIGNATURES = (
         "missing_file",
         r": can't open file '[^\n]{1,500}': \[Errno 2\]",
         "did not find its script",
-        form=Form.LAST_WORDS,
+        form=Form.SHELL,
     ),
     Signature(
         "Command not found",
         "missing_file",
-        r": command not found(?=\n|$)",
+        r": line \d{1,6}: [^\n]{1,200}: command not found",
         "did not find a program",
-        form=Form.LAST_WORDS,
+        form=Form.SHELL,
     ),
     Signature(
         "Bad arguments",
@@ -301,14 +302,14 @@ SIGNATURES = (
         "killed",
         r": line \d{1,6}: {1,8}\d{1,9} Killed\b",
         "was killed",
-        form=Form.LAST_WORDS,
+        form=Form.SHELL,
     ),
     Signature(
         "Crashed, says the shell",
         "crashed",
         r": line \d{1,6}: {1,8}\d{1,9} (?:Segmentation fault|Bus error|Illegal instruction)",
         "crashed",
-        form=Form.LAST_WORDS,
+        form=Form.SHELL,
     ),
     Signature(
         "Crashed, says Python",

@@ -98,10 +98,14 @@ def _read(tracker: Tracker, status: JobStatus, request: LogRequest, emit: Emit) 
     if copy and (is_gone or copy.extent is Extent.WHOLE or (is_a_tail and is_long_enough)):
         StoredLog(copy, request).read(emit)
         return is_a_tail
-    if is_gone:
+    if is_gone and status.state is State.FAILED:
         return False
+    # A SkyPilot pod's container log mixes jobs. It is the job's only if the container has failed.
+    least = Quality.INFERRED if status.reason == "ContainerFailed" else Quality.INCOMPLETE
     try:
-        quality = LiveLog(tracker.inquiry, request, copy=copy).read(emit)
+        quality = LiveLog(tracker.inquiry, request, copy=copy, least=least).read(emit)
     except NotFoundError:
+        if status.state is not State.FAILED:
+            raise
         return False
     return is_a_tail and quality is Quality.INCOMPLETE
