@@ -195,7 +195,7 @@ def test_a_skypilot_pods_container_log_is_not_taken_for_the_jobs(api, sky):
     api.logs["train-1a2b3c4d-head", "ray-node"].write(files_of("key")[1].read_bytes())
     api.refusals.append(Refusal(403, "/exec"))
     result = nemo_k8s("why", "train")
-    assert result.code != 0
+    assert result.code == 1
     assert "exec is forbidden" in result.err
 
 
@@ -226,7 +226,7 @@ def test_a_kubeflow_jobs_progress_comes_from_its_containers(api):
 def test_a_stall_is_a_note_and_no_end(two_nodes):
     two_nodes.print(STEPS, 0)
     two_nodes.print(b"ready\n", 1)
-    fall_silent(two_nodes, 300, 0, 1)
+    fall_silent(two_nodes, 310, 0, 1)
     status = find_job("train").status()
     assert status.state == "RUNNING"
     assert "no output for 5m" in status.notes[-1]
@@ -239,7 +239,7 @@ def test_a_stall_is_a_note_and_no_end(two_nodes):
 def test_one_node_that_still_writes_is_no_stall(two_nodes):
     two_nodes.print(STEPS, 0)
     two_nodes.write(b"\rsaving", 1)
-    fall_silent(two_nodes, 300, 0)
+    fall_silent(two_nodes, 310, 0)
     assert find_job("train").status().notes == ()
     assert nemo_k8s("wait", "train", "--stalled", "4m", "--timeout", "1s").code == 101
 

@@ -16,8 +16,12 @@ _SCRIPT = r"""
 variables() { tr '\0' '\n' 2>/dev/null <"$1/environ"; }
 runtime=$(cat "${SKY_RUNTIME_DIR:-$HOME}/.sky/python_path" 2>/dev/null)
 for process in /proc/[0-9]*; do
-  case $(readlink "$process/exe" 2>/dev/null) in */python*) ;; *) continue ;; esac
-  [ -z "$1" ] || variables "$process" | grep -Eqx "$1" || continue
+  if program=$(readlink "$process/exe" 2>/dev/null); then
+    [ -z "$1" ] || variables "$process" | grep -Eqx "$1" || continue
+  else # Without the right to trace it, only its command line can be read.
+    program=$(tr '\0' '\n' 2>/dev/null <"$process/cmdline" | head -n 1)
+  fi
+  case ${program##*/} in python*) ;; *) continue ;; esac
   pid=${process#/proc/}
   parent=$(sed -n 's/^PPid:[^0-9]*//p' "$process/status")
   rank=$(variables "$process" | sed -n 's/^RANK=\([0-9]\{1,7\}\)$/\1/p')

@@ -11,7 +11,7 @@ from ..archive.files import best_effort
 from ..kinds.query import LogRequest
 from ..model import Chunk, Diagnosis, Emit, Gap, JobStatus, State
 from ..model.answers import Quality
-from ..model.errors import NotFoundError, TrackingError
+from ..model.errors import CannotAskError, NotFoundError, TrackingError
 from . import activity
 from .live_log import LiveLog, StoredLog
 from .tracker import Tracker
@@ -104,8 +104,10 @@ def _read(tracker: Tracker, status: JobStatus, request: LogRequest, emit: Emit) 
     least = Quality.INFERRED if status.reason == "ContainerFailed" else Quality.INCOMPLETE
     try:
         quality = LiveLog(tracker.inquiry, request, copy=copy, least=least).read(emit)
-    except NotFoundError:
-        if status.state is not State.FAILED:
+    except NotFoundError as error:
+        if status.state is State.FAILED:
+            return False
+        if status.finished:
             raise
-        return False
+        raise CannotAskError(str(error)) from None  # The job is there; its log is out of reach.
     return is_a_tail and quality is Quality.INCOMPLETE
