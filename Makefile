@@ -6,7 +6,10 @@ BIN := $(VENV)/bin
 # Many images set this, and the tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install test lint e2e demo bench test-versions test-packaging docs constraints
+IMAGE ?= nemo-k8s-recorder:0.1.0
+BASE ?= python:3.11-slim
+
+.PHONY: install test lint image e2e demo bench test-versions test-packaging docs constraints
 
 install: $(VENV)/installed
 
@@ -25,6 +28,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+image:
+	docker build --build-arg BASE=$(BASE) --tag $(IMAGE) .
 
 e2e: install
 	e2e/with-cluster --skypilot e2e/suite $(ARGS)

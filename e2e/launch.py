@@ -1,6 +1,7 @@
 """A user's NeMo Run script. It knows nothing of this package.
 
-python launch.py TITLE SCRIPT... [--cluster NAME] [--nodes N] [--wait] [--managed] [--endpoint URL]
+python launch.py TITLE SCRIPT... [--cluster NAME] [--nodes N] [--wait] [--managed]
+                 [--autodown] [--endpoint URL]
 """
 
 import argparse
@@ -13,6 +14,7 @@ parser.add_argument("--cluster")
 parser.add_argument("--nodes", type=int, default=1)
 parser.add_argument("--wait", action="store_true")
 parser.add_argument("--managed", action="store_true")
+parser.add_argument("--autodown", action="store_true")
 parser.add_argument("--endpoint")
 arguments = parser.parse_args()
 if arguments.endpoint:
@@ -32,6 +34,8 @@ resources = {
 if arguments.managed:
     executor = run.SkypilotJobsExecutor(**resources)
 else:
+    if arguments.autodown:
+        resources |= {"autodown": True, "idle_minutes_to_autostop": 0}
     executor = run.SkypilotExecutor(**resources, cluster_name=arguments.cluster)
 
 with run.Experiment(arguments.title, enable_goodbye_message=False) as experiment:

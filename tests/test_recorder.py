@@ -20,18 +20,13 @@ from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster
 from .support.in_process import nemo_k8s
 from .support.processes import Running, eventually, numbered, raw
+from .support.recorder import of_node
 from .support.recorder_fixtures import POD, mount_task
 from .support.relay import Relay
 from .test_kubeflow import CREATED, FAILED, RUNNING, pytorch_job, pytorch_pod
 from .test_managed_pods import FIRST, attempt, write_driver
 
 LLAMA = "llama_1798188324909287951"
-
-
-def of_node(result, node):
-    prefix = f"({node}) ".encode()
-    lines = result.raw.splitlines(keepends=True)
-    return b"".join(line.removeprefix(prefix) for line in lines if line.startswith(prefix))
 
 
 def test_a_colleague_gets_the_outcome_and_every_line_live_and_after_the_pods(

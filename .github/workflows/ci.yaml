@@ -37,6 +37,6 @@ jobs:
       - uses: helm/kind-action@v1
         with: {install_only: true, version: v0.30.0, kubectl_version: v1.34.3}
       - uses: azure/setup-helm@v4
-      - name: Install what SkyPilot's server needs
-        run: sudo apt-get update && sudo apt-get install -y netcat-openbsd rsync socat
+      - name: Install promtool, and what SkyPilot's server needs
+        run: sudo apt-get update && sudo apt-get install -y netcat-openbsd promtool rsync socat
       - run: make e2e

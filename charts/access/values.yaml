@@ -1,5 +1,6 @@
+# recorder: every job's state and log through the recorder (charts/recorder), and nothing else.
 # read-only: pods, their container logs and events. States are inferred, unless SkyPilot's server answers.
-# full: also pods/exec, which gives true states, exact logs and cancel.
+# full: also pods/exec, which gives true states, exact logs and cancel; and the recorder.
 #       Its holder can run any command in any pod in scope. See docs/permissions.md.
 level: read-only
 

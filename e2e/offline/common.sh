@@ -6,7 +6,9 @@ digest() { (cd "$here" && find "$@" -type f | LC_ALL=C sort | xargs cat | sha256
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/nemo-k8s-e2e
 kind=$cache/kind-$(digest versions.sh image.sh kind.sh node)
 skypilot=$cache/skypilot-$(digest versions.sh image.sh skypilot.sh skypilot-image.txt)
-export PATH=$kind/debs/usr/bin:$kind/debs/usr/sbin:$kind/tools:$PATH:/usr/sbin
+root=$here/../..
+recorder=$cache/recorder-$(digest recorder.sh ../../constraints.txt)
+export PATH=$recorder/debs/usr/bin:$kind/debs/usr/bin:$kind/debs/usr/sbin:$kind/tools:$PATH:/usr/sbin
 
 fail() {
   echo "The private Docker engine cannot run here: $1." >&2

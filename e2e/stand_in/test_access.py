@@ -72,7 +72,8 @@ def test_each_level_works_and_no_rule_is_spare(ns, level):
     assert nemo_k8s("doctor", "--kubeconfig", account, env={"NEMO_K8S_TRACKING": "0"}).code == 0
 
     rules = ns.get("role", "tracker")["rules"]
-    for rule in rules:
+    # Those that name the recorder are tried beside one, in test_recorder.py.
+    for rule in [each for each in rules if "resourceNames" not in each]:
         ns.kubectl(
             "patch",
             "role",

@@ -126,7 +126,7 @@ def _server(access: Access) -> Iterator[Check]:
 
 def _recorder(access: Access) -> Check:
     try:
-        recorder = locating.locate(access, lambda: (access.api(), access.default_namespace))
+        recorder = locating.locate(access)
         info = recorder.info(retry.BRIEF)
     except NotConfiguredError as error:
         return Check(NOTE, "recorder", f"none: {error}")

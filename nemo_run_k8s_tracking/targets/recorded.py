@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..archive import wire
-from ..archive.remote import Recorder
 from ..archive.wire import Recorded
 from ..kinds.query import Access, Query
 from ..model.errors import AmbiguousTargetError, CannotAskError, NotConfiguredError, UsageError
@@ -21,7 +20,7 @@ def of_id(target: str, access: Access) -> Tracker | None:
     if not wire.ID.fullmatch(id):
         raise UsageError(f"{id!r} is not a recording's id; `nemo-k8s ls --all` shows them")
     try:
-        return _tracker(_recorder(access).job(id, retry.PLAIN), access)
+        return _tracker(locating.locate(access).job(id, retry.PLAIN), access)
     except NotConfiguredError as error:
         raise CannotAskError(f"there is no recorder to ask for {target}: {error}") from None
 
@@ -29,7 +28,9 @@ def of_id(target: str, access: Access) -> Tracker | None:
 def experiments(target: str, access: Access) -> list[Recorded]:
     """Return the jobs of the experiments with that id or title, the newest first."""
     try:
-        jobs = _recorder(access).jobs(retry.PLAIN, experiment=target, namespace=access.namespace)
+        jobs = locating.locate(access).jobs(
+            retry.PLAIN, experiment=target, namespace=access.namespace
+        )
         return list(jobs)
     except NotConfiguredError:
         return []
@@ -95,10 +96,6 @@ def _pick(jobs: Sequence[Recorded], wanted: str | int | None) -> Recorded:
             map(picking.choice, fitting),
         )
     return fitting[0]
-
-
-def _recorder(access: Access) -> Recorder:
-    return locating.locate(access, lambda: (access.api(), access.default_namespace))
 
 
 def _tracker(job: Recorded, access: Access) -> Tracker:

@@ -10,7 +10,7 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-from .processes import Running, eventually
+from .processes import Result, Running, eventually
 
 Json = dict[str, Any]
 
@@ -110,3 +110,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_: Any) -> None:
         pass
+
+
+def of_node(result: Result, node: str) -> bytes:
+    prefix = f"({node}) ".encode()
+    lines = result.raw.splitlines(keepends=True)
+    return b"".join(line.removeprefix(prefix) for line in lines if line.startswith(prefix))

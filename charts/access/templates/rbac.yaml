@@ -14,6 +14,12 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   {{- end }}
 rules:
+  {{- if ne .Values.level "read-only" }}
+  - {apiGroups: [""], resources: [pods/portforward], resourceNames: [nemo-k8s-recorder-0], verbs: [get, create]}
+  # This tells a recorder whose pod is being replaced from no recorder.
+  - {apiGroups: [apps], resources: [statefulsets], resourceNames: [nemo-k8s-recorder], verbs: [get]}
+  {{- end }}
+  {{- if ne .Values.level "recorder" }}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
@@ -24,6 +30,7 @@ rules:
   {{- if .Values.kubeflow }}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch{{ if $full }}, delete{{ end }}]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch{{ if $full }}, delete{{ end }}]}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import os
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from ...archive.remote import SILENCE_SECONDS, Recorder
-from ...kinds.query import Access
+from ...kinds.query import Access, Query
 from ...kube.api import Api, path
 from ...model.errors import (
     CannotAskError,
@@ -48,20 +48,29 @@ def setting() -> str:
     return os.environ.get(VARIABLE, "").strip()
 
 
-def locate(access: Access, place: Callable[[], tuple[Api, str]]) -> Recorder:
-    """Return the recorder to ask, with no request made. `place` gives a cluster and a namespace.
+def locate(access: Access, query: Query | None = None) -> Recorder:
+    """Return the recorder of the query's job, or else of the current namespace.
 
-    It, or a request to it, raises NotConfiguredError if there is none that we may use.
+    No request is made yet. It, or a request, raises NotConfiguredError if there is none to use.
     """
     if access.is_recorder or setting().lower() == "off":
         raise NotConfiguredError(f"{VARIABLE} is off")
     if setting():
         return _at_url(setting())
     try:
-        api, namespace = place()
+        api = query.api if query else access.api()
     except TrackingError as error:
         raise NotConfiguredError(str(error)) from None
-    return Recorder(f"in namespace {namespace!r}", lambda: _forward(api, namespace))
+    current = access.namespace or api.context.namespace
+    of_the_job = query.namespace if query else current
+
+    def connect() -> http.client.HTTPConnection:
+        """The one in the current namespace may record others too."""
+        with contextlib.suppress(NotConfiguredError):
+            return _forward(api, of_the_job)
+        return _forward(api, current)
+
+    return Recorder("in the cluster", connect)
 
 
 def _at_url(url: str) -> Recorder:

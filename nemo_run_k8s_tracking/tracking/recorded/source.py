@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from ...archive import wire
 from ...archive.copies import Extent
-from ...archive.remote import Recorder
 from ...archive.wire import Recorded
 from ...kinds import registry
 from ...kinds.protocols import RECORDER, Log, answering
@@ -59,7 +58,7 @@ class RecorderSource:
             return Absent(job.status.message, Absence.NOT_YET, final=True, facts=found.facts)
         if request.node is not None and not registry.get(job.identity.kind).has_log_files:
             return Absent("it does not know this job's ranks; leave out --node", facts=found.facts)
-        recorder = recorder_for(query)
+        recorder = locating.locate(query.access, query)
         job = recorder.job(job.id, query.budget)
         if job.log == wire.NONE:
             return Absent("it has none of the job's log", facts=found.facts)
@@ -69,17 +68,13 @@ class RecorderSource:
     @answering
     def list_jobs(self, query: ListQuery, include_gone: bool) -> Answer[Sequence[Recorded]]:
         access = query.access
-        recorder = locating.locate(access, lambda: (query.api, access.default_namespace))
+        recorder = locating.locate(access)
         namespace = access.namespace if locating.setting() else None
         present = None if include_gone else True
         return Found(list(recorder.jobs(retry.BRIEF, namespace=namespace, present=present)))
 
 
 SOURCE = RecorderSource()
-
-
-def recorder_for(query: Query) -> Recorder:
-    return locating.locate(query.access, lambda: (query.api, query.namespace))
 
 
 def status_of(job: Recorded) -> JobStatus:
@@ -98,7 +93,7 @@ def _find(query: Query) -> Answer[Recorded]:
     known = query.identity
     if query.for_cancel and known.is_only_a_name:
         return _NOT_FOR_A_CANCEL
-    recorder = recorder_for(query)
+    recorder = locating.locate(query.access, query)
     kind = registry.get(known.kind)
     # A job's id means something only in the cluster that has the name now, so that is found first.
     is_relative = kind.has_job_ids and known.is_only_a_name and not known.uid

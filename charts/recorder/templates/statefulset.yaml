@@ -1,0 +1,106 @@
+# A StatefulSet needs one. It leads to the metrics only: the record is served on the pod's loopback.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "recorder.metadata" . | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "recorder.selector" . | nindent 4 }}
+  ports: [{name: metrics, port: 9090}]
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "recorder.metadata" . | nindent 2 }}
+spec:
+  replicas: 1
+  serviceName: {{ include "recorder.name" . }}
+  # Or an upgrade could not replace a pod that is not ready.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "recorder.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "recorder.selector" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      serviceAccountName: {{ include "recorder.name" . }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 5
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: recorder
+          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - record
+            - {{ printf "--namespace=%s" .Release.Namespace | quote }}
+            - --listen=127.0.0.1:8080
+            - --metrics=0.0.0.0:9090
+            - --idle-after={{ .Values.notify.idleAfter }}
+            - --stalled={{ .Values.notify.stalled }}
+            {{- with .Values.keep }}
+            - --keep={{ . }}
+            {{- end }}
+            {{- with .Values.maxSize }}
+            - --max-size={{ . }}
+            {{- end }}
+            {{- if .Values.notify.secretName }}
+            - --notify-config=/etc/nemo-k8s/{{ .Values.notify.key }}
+            {{- end }}
+          ports: [{name: metrics, containerPort: 9090}]
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: record, mountPath: /data}
+            {{- if .Values.notify.secretName }}
+            - {name: notify, mountPath: /etc/nemo-k8s, readOnly: true}
+            {{- end }}
+      {{- with .Values.notify.secretName }}
+      volumes:
+        - name: notify
+          secret: {secretName: {{ quote . }}, defaultMode: 288} # 0440
+      {{- end }}
+  volumeClaimTemplates:
+    - metadata: {name: record}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.volume.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources: {requests: {storage: {{ quote .Values.volume.size }}}}

@@ -1,0 +1,40 @@
+# `make image IMAGE=REPOSITORY:TAG` builds it. Push it where your nodes can pull it.
+image:
+  repository: nemo-k8s-recorder
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: [] # names
+
+# The oldest finished jobs go first. "" turns a limit off. Keep maxSize below the volume's size.
+keep: 30d
+maxSize: 90GiB
+
+# Kubernetes does not let these change later; resize the claim record-nemo-k8s-recorder-0 instead.
+volume:
+  size: 100Gi
+  storageClass: "" # the cluster's default
+
+# Also PyTorchJobs and TrainJobs. It does no harm where their operators are not installed.
+kubeflow: true
+
+notify:
+  # A Secret that holds Apprise's configuration under `key`. A key that ends in .yaml is read as YAML.
+  secretName: ""
+  key: apprise.conf
+  idleAfter: 30m
+  stalled: 15m
+
+# These two need the Prometheus Operator. Without it, scrape port 9090 and load files/alerts.yaml.
+monitoring:
+  enabled: false
+  labels: {} # those by which your Prometheus selects PodMonitors and PrometheusRules
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {cpu: "1", memory: 1Gi}
+
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
