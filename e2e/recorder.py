@@ -80,7 +80,7 @@ class Chart:
         self.await_ready()
 
     def new_laptop(self) -> dict[str, object]:
-        """Return the variables of a colleague who has no record, and may reach only the recorder."""
+        """Return the variables of a colleague who has no record, and only the recorder."""
         self._laptops += 1
         home = self.ns.folder / f"laptop-{self._laptops}"
         return isolated_environment(home) | {"KUBECONFIG": self.reader}

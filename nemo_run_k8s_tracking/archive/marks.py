@@ -1,9 +1,12 @@
 """Giving a container's log offsets, so that a copy of it can be resumed.
 
 The kubelet has no offsets, and serves whatever it has not rotated away. So beside each stream lies
-a mark: the stamp of the last whole line stored, and where that line ends. A later reading passes
-over all up to that line, and writes on from there. The mark is written after the bytes, so a writer
-that is killed in between is followed by one that writes the same bytes again.
+a mark, which says where its last whole line ends. A later reading passes over all up to that line,
+and writes on from there. The mark is written after the bytes, so a writer that is killed in between
+is followed by one that writes the same bytes again.
+
+Stamps repeat, and those of stdout and stderr can run backwards against each other. So the mark
+holds the latest stamp so far, and counts the lines from the first that had it.
 """
 
 from __future__ import annotations
@@ -18,15 +21,12 @@ from ..model import Chunk, Emit, Gap, Origin, times
 from ..streams import lines
 from . import parts
 
-# The stamps of stdout and stderr can run backwards against each other, though not by this much.
-_DISORDER_NANOSECONDS = times.NANOSECONDS
-
 
 @dataclass(frozen=True)
 class Mark:
     offset: int = 0
     stamp: int = 0  # in nanoseconds
-    lines: int = 0  # in a row, with that stamp
+    lines: int = 0
 
     @classmethod
     def load(cls, file: Path) -> Mark | None:
@@ -44,16 +44,14 @@ class Mark:
 
     def after(self, chunk: Chunk, offset: int) -> Mark:
         """Return the mark once the chunk has been stored at that offset."""
-        stamps = chunk.stamps[: chunk.data.count(b"\n")]
+        stamps = list(map(_nanoseconds, chunk.stamps[: chunk.data.count(b"\n")]))
         if not stamps:
             return self
-        alike = next(
-            (count for count, each in enumerate(reversed(stamps)) if each != stamps[-1]), None
-        )
-        stamp = _nanoseconds(stamps[-1])
-        if alike is None:
-            alike = len(stamps) + (self.lines if stamp == self.stamp else 0)
-        return Mark(offset + chunk.data.rfind(b"\n") + 1, stamp, alike)
+        end = offset + chunk.data.rfind(b"\n") + 1
+        latest = max(stamps)
+        if latest <= self.stamp:
+            return Mark(end, self.stamp, self.lines + len(stamps))
+        return Mark(end, latest, len(stamps) - stamps.index(latest))
 
 
 class _Stream:
@@ -64,7 +62,7 @@ class _Stream:
         self._mark = Mark.load(self._file) or Mark()
         self._offset = self._mark.offset
         self._to_pass_over = self._mark.lines
-        self._has_begun = False
+        self._has_found_the_stamp = False
 
     def add(self, chunk: Chunk) -> None:
         if self._to_pass_over:
@@ -80,12 +78,12 @@ class _Stream:
         start = 0
         while self._to_pass_over and start < len(pieces):
             stamp = _nanoseconds(chunk.stamps[start])
-            if stamp > self._mark.stamp + (_DISORDER_NANOSECONDS if self._has_begun else 0):
+            self._has_found_the_stamp |= stamp == self._mark.stamp
+            if stamp > self._mark.stamp:
                 self._give_up(chunk.origin)
                 break
-            if stamp == self._mark.stamp and pieces[start].endswith(b"\n"):
+            if self._has_found_the_stamp and pieces[start].endswith(b"\n"):
                 self._to_pass_over -= 1
-            self._has_begun = True
             start += 1
         return Chunk(chunk.origin, b"".join(pieces[start:]), stamps=chunk.stamps[start:])
 

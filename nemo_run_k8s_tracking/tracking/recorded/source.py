@@ -56,14 +56,15 @@ class RecorderSource:
         job = found.reading
         if not job.id or job.status.state is State.PENDING:
             return Absent(job.status.message, Absence.NOT_YET, final=True, facts=found.facts)
-        if request.node is not None and not registry.get(job.identity.kind).has_log_files:
-            return Absent("it does not know this job's ranks; leave out --node", facts=found.facts)
         recorder = locating.locate(query.access, query)
         job = recorder.job(job.id, query.budget)
         if job.log == wire.NONE:
             return Absent("it has none of the job's log", facts=found.facts)
         log = RecordedLog(recorder, job.id or "", request, query.has_ended or job.status.finished)
-        return found.giving(log, _quality_of_log(job))
+        quality = _quality_of_log(job)
+        if request.node is not None and not registry.get(job.identity.kind).has_log_files:
+            quality = min(quality, Quality.STORED)  # Only the resource says if it has fixed ranks.
+        return found.giving(log, quality)
 
     @answering
     def list_jobs(self, query: ListQuery, include_gone: bool) -> Answer[Sequence[Recorded]]:

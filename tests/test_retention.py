@@ -1,0 +1,68 @@
+"""Removing old jobs: by a recorder's limits, and by `prune`."""
+
+import time
+
+import pytest
+
+from nemo_run_k8s_tracking import NotFoundError, find_job
+from nemo_run_k8s_tracking.model.sizes import parse_size
+
+from .support.fake_objects import SkyCluster
+from .support.in_process import nemo_k8s
+from .support.processes import eventually
+
+DAY = 24 * 3600
+
+
+def job_ids(recorder):
+    return sorted(job["identity"]["job_id"] for job in recorder.jobs())
+
+
+def test_the_oldest_finished_go_first_and_stay_away_and_a_running_job_never(api, start_recorder):
+    cluster = SkyCluster(api, created=time.time() - 100 * DAY)
+    cluster.submit(submitted_at=time.time() - 90 * DAY)
+    for days in (40, 3, 2, 1):
+        cluster.submit(status="SUCCEEDED", end_at=time.time() - days * DAY)
+    for job_id in range(1, 6):
+        cluster.write(b"x" * 99_999 + b"\n", job_id=job_id)
+    recorder = start_recorder()
+    recorder.await_done(4)
+    recorder.await_line("xxx", "job_id=1")
+    for limit, kept in (
+        (("--keep", "30d"), [1, 3, 4, 5]),
+        (("--max-size", "350kB"), [1, 4, 5]),
+        ((), [1, 4, 5]),  # The cluster still has the others' rows and files.
+        (("--keep", "1s", "--max-size", "1"), [1]),
+    ):
+        recorder.kill()
+        recorder = start_recorder(*limit)
+        eventually(lambda: job_ids(recorder) == kept)  # noqa: B023
+        eventually(lambda: len(list(recorder.folder.glob("jobs/*/*"))) == len(kept))  # noqa: B023
+
+
+def test_prune_removes_only_what_ended_long_ago(api):
+    folders = {}
+    for name, state, days in (("old", "FAILED", 100), ("new", "FAILED", 1), ("on", "RUNNING", 0)):
+        cluster = SkyCluster(api, name)
+        cluster.submit(status=state, end_at=time.time() - days * DAY if days else None)
+        cluster.print(b"hello\n")
+        folders[name] = nemo_k8s("save", name).out.partition("/logs/")[0]
+        cluster.delete()
+    tried = nemo_k8s("prune", "--older-than", "90d", "--dry-run")
+    assert tried.out == f"{folders['old']}\n"
+    assert find_job("old").status().finished
+    assert nemo_k8s("prune", "--older-than", "90d").out == tried.out
+    with pytest.raises(NotFoundError):
+        find_job("old")
+    everything = nemo_k8s("prune", "--older-than", "0s")
+    assert everything.out == f"{folders['new']}\n"
+    assert "1 job(s) are kept" in everything.err
+    assert nemo_k8s("logs", "on").raw == b"hello\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("100GiB", 100 << 30), ("100Gi", 100 << 30), (" 1.5 gb ", 1_500_000_000), ("512", 512)],
+)
+def test_sizes(text, size):
+    assert parse_size(text, "--max-size") == size
