@@ -166,6 +166,16 @@ def test_a_gpu_failure_behind_the_watchdogs_of_another_node(node1, expected):
     assert gist(diagnose({"node0": TIMED_OUT, "node1": node1}))[:3] == expected
 
 
+@pytest.mark.parametrize(
+    "report",
+    [" iteration {0}/ 9 | lm loss: 1.0 |\n", "\r  {0}%|# | {0}/99 [00:01<00:01,  9.00it/s]"],
+)
+def test_steps_after_a_traceback_show_that_it_was_survived(report):
+    log = traceback_of("ValueError: no metrics") + report.format(1)
+    assert diagnose({"node0": log}).category == "script_error"
+    assert diagnose({"node0": log + report.format(2)}).category is None
+
+
 def test_two_processes_that_write_one_traceback_word_by_word():
     doubled = "ModuleNotFoundErrorModuleNotFoundError: : No module named 'a'No module named 'a'"
     assert diagnose({"node0": traceback_of(doubled) + launcher(0, 1, 1)}).category == "import_error"

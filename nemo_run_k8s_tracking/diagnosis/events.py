@@ -117,7 +117,7 @@ class _NodeReader:
             return
         author = self._authors[line.rank, line.local_rank]
         is_indented = line.text[0] == " "
-        if self._read_launcher(line) or (not is_indented and self._read_step(line)):
+        if self._read_launcher(line) or self._read_step(line):
             author.interrupt()
             if tracebacks.HEADER not in line.text:
                 return
@@ -149,13 +149,16 @@ class _NodeReader:
         attempt.errors.append(error)
 
     def _read_step(self, line: Line) -> bool:
+        """Steps are looked for only until they have shown that the job went on."""
         attempt = self._attempts[-1]
-        is_of_interest = len(self._attempts) > 1 and attempt.steps < STEPS_THAT_SHOW_SURVIVAL
-        if attempt.errors:
-            is_of_interest = not attempt.was_survived(attempt.errors[-1]) or (
-                attempt.errors[-1].is_harmless
-            )
-        if not is_of_interest or (step := progress.step_in(line.text)) is None:
+        has_had_trouble = attempt.errors or len(self._attempts) > 1
+        steps_before = attempt.errors[-1].steps_before if attempt.errors else 0
+        if not has_had_trouble or attempt.steps - steps_before >= STEPS_THAT_SHOW_SURVIVAL:
+            return False
+        # Megatron's lines and progress bars begin with a space or two, and so do frames.
+        if line.text.startswith(("    ", "  File ")):
+            return False
+        if (step := progress.step_in(line.text)) is None:
             return False
         attempt.steps += step != self._last_step
         self._last_step = step
