@@ -230,6 +230,60 @@ def test_a_state_that_it_cannot_check_is_not_passed_off_as_live(
     assert raw(job.logs()) == b"meanwhile\n"
 
 
+def test_a_name_does_not_mean_an_earlier_launch_while_the_new_one_cannot_be_seen(
+    api, start_recorder, colleague, impatient
+):
+    earlier = SkyCluster(api)
+    earlier.submit(status="SUCCEEDED")
+    earlier.submit(status="SUCCEEDED")
+    recorder = start_recorder()
+    recorder.await_done(2)
+    earlier.delete()
+    outage = Refusal(503, "/exec")
+    api.refusals.append(outage)
+    later = SkyCluster(api)
+    later.submit(status="FAILED")
+    recorder.expect("cannot watch ml/train")
+    result = nemo_k8s("wait", "train")
+    assert result.code == 1
+    assert "cannot see what has that name now" in result.err
+    outage.lift()
+    recorder.await_done(3)
+    later.delete()
+    eventually(lambda: not recorder.jobs("present=true"))
+    assert nemo_k8s("wait", "train").code == 100
+    assert "has not seen job 2" in nemo_k8s("wait", "train", "--job", 2).err
+
+
+def test_a_kubeflow_job_that_cannot_be_seen_is_neither_live_nor_gone(
+    api, sky, start_recorder, webhook
+):
+    job = pytorch_job(api, CREATED, RUNNING)
+    master = pytorch_pod(api, job)
+    master.log.write(b"first\n")
+    recorder = start_recorder("--notify", webhook.url)
+    recorder.await_line("first", "kind=pytorchjob")
+    path = f"/v1/jobs/{recorder.await_job('kind=pytorchjob')['id']}"
+
+    api.refusals.append(Refusal(503, "/log"))
+    api.hang_up()
+    eventually(lambda: recorder.get(path)["log"] == "stopped")
+    assert b"gap: the recorder is not copying" in recorder.read(f"{path}/log")
+    api.refusals.append(Refusal(503, "/pytorchjobs/t"))
+    job["metadata"]["labels"]["changed"] = "yes"
+    eventually(lambda: not recorder.get(path)["is_current"])
+    assert recorder.get("/v1/info")["behind_seconds"] > 0
+
+    recorder.kill()
+    api.refusals[:] = [Refusal(403, "/pytorchjobs"), Refusal(500, "/trainjobs")]
+    recorder = start_recorder("--notify", webhook.url)
+    sky.set("SUCCEEDED", end_at=time.time())
+    (message,) = eventually(lambda: webhook.messages)
+    assert message["title"] == "job 1 of train: SUCCEEDED"
+    assert recorder.get(path)["status"]["state"] == "RUNNING"
+    assert not recorder.get(path)["is_current"]
+
+
 def test_a_managed_job_is_one_entry_through_a_recovery(api, start_recorder, colleague):
     recorder = start_recorder()
     for words in (b"first attempt\n", b"second attempt\n"):

@@ -9,7 +9,8 @@ from nemo_run_k8s_tracking.model.sizes import parse_size
 
 from .support.fake_objects import SkyCluster
 from .support.in_process import nemo_k8s
-from .support.processes import eventually
+from .support.processes import eventually, run
+from .test_kubeflow import SUCCEEDED, pytorch_job
 
 DAY = 24 * 3600
 
@@ -66,3 +67,20 @@ def test_prune_removes_only_what_ended_long_ago(api):
 )
 def test_sizes(text, size):
     assert parse_size(text, "--max-size") == size
+
+
+def test_a_pruned_job_that_is_still_in_the_cluster_is_not_announced_again(
+    api, start_recorder, webhook
+):
+    recorder = start_recorder("--notify", webhook.url)
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 1))
+    pytorch_job(api, {**SUCCEEDED, "lastTransitionTime": now})["status"]["completionTime"] = now
+    recorder.await_done()
+    eventually(lambda: recorder.metrics()["nemo_k8s_notifications_sent_total"])
+    recorder.kill()
+    prune = ("nemo-k8s", "prune", "--older-than", "0s")
+    eventually(lambda: run(*prune, env={"NEMO_K8S_HOME": recorder.folder}).out)
+    recorder = start_recorder("--notify", webhook.url)
+    recorder.await_done()
+    assert recorder.metrics()["nemo_k8s_notifications_pending"] == 0
+    assert len(webhook.messages) == 1

@@ -40,8 +40,9 @@ def end(toy):
 
 
 def test_ls_has_it_beside_the_other_kinds(toy, sky):
-    rows = [row.split() for row in nemo_k8s("ls").out.splitlines()[1:]]
-    assert {row[0]: row[-1] for row in rows} == {"toy/kite": "RUNNING", "train": "RUNNING"}
+    headings, *rows = [row.split() for row in nemo_k8s("ls").out.splitlines()]
+    states = {row[0]: row[headings.index("STATE")] for row in rows}
+    assert states == {"toy/kite": "RUNNING", "train": "RUNNING"}
 
 
 def test_status(toy):

@@ -3,9 +3,11 @@
 import getpass
 import os
 
+import pytest
 import yaml
 
 from tests.support.processes import eventually
+from tests.support.recorder import RecorderProcess
 
 from ..user import ENDPOINT, LAUNCH_SECONDS, NO_KUBECONFIG, UNTIL_RELEASED, states
 
@@ -35,7 +37,14 @@ def steps(result):
     return [line for line in result.out.splitlines() if line.startswith("step ")]
 
 
-def test_a_job_is_followed_through_a_recovery(user):
+@pytest.fixture
+def recorder(user, tmp_path):
+    """It runs outside the cluster, and like the chart's knows nothing of SkyPilot's server."""
+    with RecorderProcess(tmp_path / "record", KUBECONFIG=user.namespace.kubeconfig) as process:
+        yield process
+
+
+def test_a_job_is_followed_through_a_recovery(user, recorder):
     script = f"echo began at $(date +%s%N); {UNTIL_RELEASED.format('go')}; echo finished"
     user.launch("managed", script, "--managed")
     job_id = user.status("managed")["job_id"]
@@ -67,6 +76,16 @@ def test_a_job_is_followed_through_a_recovery(user):
     assert end["confirmed"]
     assert end["restarts"] == 1
     assert "finished\n" in user.nemo("logs", "managed").out
+
+    recorder.await_done()
+    colleague = {"NEMO_K8S_RECORDER": recorder.url, ENDPOINT: None, **NO_KUBECONFIG}
+    colleague |= {**user.forgetful(), "NEMORUN_HOME": user.home / "no-experiments"}
+    recorded = user.status("managed", **colleague)
+    assert recorded["source"] == "recorder"
+    assert recorded["state"] == "SUCCEEDED"
+    assert recorded["confirmed"]
+    log = user.run("nemo-k8s", "logs", f"managed/{job_id}", **colleague).out
+    assert [line for line in log.splitlines() if line.startswith("began at")] == [first, second]
 
 
 def test_logs_and_cancel_through_the_server_alone(user):

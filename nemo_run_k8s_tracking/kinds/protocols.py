@@ -94,7 +94,8 @@ class HostWatcher(Source, Protocol):
     def host_collection(self, namespace: str | None) -> str:
         """Return the path to watch."""
 
-    def is_host(self, metadata: Json) -> bool: ...
+    def host_names(self, metadata: Json) -> Sequence[str]:
+        """Return the names that its jobs go by, or none if the object is no host of this kind."""
 
     def watch_host(self, access: Access, metadata: Json) -> Iterator[Answer[Sequence[Hosted]]]:
         """Yield all its jobs whenever one changes, and a miss while they cannot be seen.

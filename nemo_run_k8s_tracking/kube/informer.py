@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..model import Json
-from ..streams import retry
+from ..streams import retry, scope
 from . import watch
 from .api import Api
 
@@ -36,6 +37,7 @@ def changes(api: Api, collection: str) -> Iterator[Listed | Changed]:
     yield Listed(tuple(objects))
     del objects
     while True:
+        opened_at = time.monotonic()
         with watch.events(api, collection, version) as events:
             for event in events:
                 if event["type"] == "ERROR":
@@ -44,3 +46,4 @@ def changes(api: Api, collection: str) -> Iterator[Listed | Changed]:
                 version = metadata["resourceVersion"]
                 if event["type"] != "BOOKMARK":
                     yield Changed(metadata, is_deleted=event["type"] == "DELETED")
+        scope.sleep(max(0, opened_at + 1 - time.monotonic()))  # A proxy may end each at once.

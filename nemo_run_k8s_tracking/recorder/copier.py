@@ -17,6 +17,8 @@ from .context import Context
 
 _FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
+# A reading retries by itself. One that is failing does so again within this time.
+_FAULT_SECONDS = 20.0
 
 VOLUME_WAS_FULL = "the recorder's volume was full, so its copy of the log stops short"
 _END_NOT_READ = "the job's pods went before the recorder had read the end of its log"
@@ -65,7 +67,10 @@ class Copier:
                 self._reading = self._context.start(
                     f"copy the log of {self._tracker}", lambda: self._read(follow=not is_over)
                 )
-        return Copying.FETCHING if is_over else Copying.FOLLOWING
+        if is_over:
+            return Copying.FETCHING
+        is_failing = self._reading and self._reading.seconds_since_a_fault < _FAULT_SECONDS
+        return Copying.STOPPED if is_failing else Copying.FOLLOWING
 
     def note_gap(self, message: str) -> None:
         self._entry.change_notes(lambda notes: replace(notes, gaps=(*notes.gaps, message)))

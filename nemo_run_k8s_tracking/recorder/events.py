@@ -16,9 +16,9 @@ from .notifying import messages
 
 
 def is_news(context: Context, entry: Entry) -> bool:
-    """A new recorder finds every job that its clusters have ever run."""
+    """A new recorder finds every job that its clusters have ever run, and those it has pruned."""
     ended_at = entry.status.ended_at if entry.status else None
-    return ended_at is None or ended_at >= context.recording_since
+    return ended_at is None or ended_at > max(context.recording_since, context.removed_until)
 
 
 def conclude(context: Context, entry: Entry, tracker: Tracker) -> None:
@@ -26,8 +26,8 @@ def conclude(context: Context, entry: Entry, tracker: Tracker) -> None:
     status = diagnosing.explain(tracker, entry.status)
     entry.status = replace(entry.status, cause=status.cause)
     if is_news(context, entry):
-        # A managed job's attempt can fail, and the next succeed.
-        event = f"ended {status.state}"
+        # Each attempt of a managed job can seem to be its last.
+        event = "ended" if status.confirmed else f"seemed {status.state} {status.started_at}"
         context.outbox.post(entry, event, messages.ended(_subject(context, entry), status))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ..archive.wire import Recorded
 from ..kinds.protocols import Hosted, HostWatcher
@@ -33,6 +33,7 @@ class Host:
     ) -> None:
         self.blind_since: float | None = time.time()
         self.has_answered = False
+        self.names = source.host_names(metadata)
         self.recordings: dict[tuple[int | None, float | None], Recording | None] = {}
         self._context = context
         self._collection = collection
@@ -54,7 +55,7 @@ class Host:
         self._task.cancel()
 
     def is_watched(self) -> bool:
-        return self.blind_since is None and self._collection.blind_since is None
+        return self.blind_since is None and self._collection.is_known
 
     def _run(self, source: HostWatcher, metadata: Json) -> None:
         try:
@@ -122,19 +123,34 @@ class Host:
 
 
 class Collection:
-    """One watch, for all the sources whose hosts are in it. It lists only to begin one."""
+    """One watch, for all the kinds whose hosts are in it. It lists only to begin one.
+
+    `blind_since` is None while it is watched, and also if the recorder is not meant to watch it.
+    """
 
     def __init__(
-        self, context: Context, path: str, sources: Sequence[HostWatcher], begin: Begin
+        self, context: Context, path: str, sources: Mapping[str, HostWatcher], begin: Begin
     ) -> None:
+        self.sources = sources  # by their kinds' names
         self.blind_since: float | None = time.time()
         self.hosts: dict[str, Host] = {}
         self.begin = begin
         self._context = context
         self._path = path
-        self._sources = sources
+        self._has_answered = False
+        self._is_forbidden = False
         self._once = notices.Once()
         context.start(f"watch {path}", self._run)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether a host that is not among `hosts` is not in the cluster."""
+        return self.blind_since is None and not self._is_forbidden
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether it has been asked once, and so has each host, with whatever result."""
+        return self._has_answered and all(each.has_answered for each in list(self.hosts.values()))
 
     def _run(self) -> None:
         was_listed = False
@@ -143,10 +159,12 @@ class Collection:
             try:
                 for change in informer.changes(self._context.settings.access.api(), self._path):
                     self._apply(change)
-                    was_listed = True
+                    was_listed = self._has_answered = True
+                    self._is_forbidden = False
                     self.blind_since = None
                     self._once.forget("trouble")
             except Exception as error:
+                self._is_forbidden = isinstance(error, ForbiddenError)
                 if isinstance(error, NotFoundError | ForbiddenError) and not was_listed:
                     # Its operator is not installed, or is none of our business.
                     self.blind_since = None
@@ -156,6 +174,7 @@ class Collection:
                 if not isinstance(error, NotFoundError):
                     why = error if isinstance(error, TrackingError) else repr(error)
                     self._once.say(f"cannot watch {self._path}: {why}", key="trouble")
+                self._has_answered = True
             scope.sleep(pause)
 
     def _apply(self, change: Listed | Changed) -> None:
@@ -171,6 +190,6 @@ class Collection:
             host.leave()
 
     def _meet(self, metadata: Json) -> None:
-        for source in self._sources:
-            if metadata["uid"] not in self.hosts and source.is_host(metadata):
+        for source in self.sources.values():
+            if metadata["uid"] not in self.hosts and source.host_names(metadata):
                 self.hosts[metadata["uid"]] = Host(self._context, self, source, metadata)

@@ -19,7 +19,7 @@ from dataclasses import replace
 
 from ..kinds.query import Query
 from ..model import GONE, JobStatus, State
-from ..model.answers import Obstacle, is_unreachable
+from ..model.answers import Absent
 from ..streams import scope
 from ..tracking import activity, wait
 from ..tracking.tracker import Tracker
@@ -29,7 +29,10 @@ from .context import Context
 from .copier import Copier
 
 _ASK_AGAIN_SECONDS = 10.0
-_OBSERVE_SECONDS = 5.0
+_LONGEST_PAUSE_SECONDS = 300.0
+# A managed job that has lost its pods may wait long for free GPUs.
+_RECOVERY_SECONDS = 24 * 3600.0
+_OBSERVE_SECONDS = 10.0
 # An end that is only inferred has to stand for so long, since the true one often follows.
 _INFERRED_END_SECONDS = 10.0
 # A notification waits no longer for the log that explains it.
@@ -55,7 +58,7 @@ class Recording:
         query = Query(entry.identity, context.settings.access, verified=True)
         self.tracker = Tracker(query, entry.job)
         self.is_done = entry.is_done and entry.has_ended and entry.notes is not None
-        self.late_since = time.time()  # when its log was last up to date
+        self.late_since: float | None = None  # since when its state or its log is not kept up
         self._end_seen_at: float | None = None
         self._context = context
         self._host_is_watched = host_is_watched
@@ -85,6 +88,7 @@ class Recording:
     def hear(self, status: JobStatus) -> None:
         if status != self._heard and not self._is_closed:
             self._accept(status)
+            self._context.wake.set()
 
     def lose_host(self) -> None:
         self._host_is_watched = None
@@ -112,8 +116,9 @@ class Recording:
         if self._end_stands() and self._copier.has_stopped and not self._asks_itself:
             self._copier.over.set()  # The reading has ended by itself, so its pods are dead.
         entry.copying = self._copier.step(self._has_started())
-        if entry.copying is Copying.FOLLOWING:
-            self.late_since = time.time()
+        is_blind = self._host_is_watched is not None and not entry.is_current
+        is_late = is_blind or entry.copying in (Copying.FETCHING, Copying.STOPPED)
+        self.late_since = (self.late_since or time.time()) if is_late else None
         self._observe()
         if self._concluding is None and self._may_conclude():
             self._concluding = self._context.start(
@@ -143,7 +148,8 @@ class Recording:
 
     def _is_watched(self) -> bool:
         host_is_watched = self._host_is_watched
-        return bool(self._heard and host_is_watched and host_is_watched())
+        is_heard = self._heard is not None and not self.tracker.is_in_outage
+        return is_heard and host_is_watched is not None and host_is_watched()
 
     def _has_started(self) -> bool:
         return bool(self._heard and (self._asks_itself or self._heard.state is not State.PENDING))
@@ -157,7 +163,6 @@ class Recording:
         self._end_seen_at = (self._end_seen_at or time.time()) if entry.status.finished else None
         if entry.has_ended and not self._asks_itself:
             self._copier.over.set()
-        self._context.wake.set()
 
     def _needs_asking(self) -> bool:
         if self._is_answered:
@@ -193,19 +198,23 @@ class Recording:
         )
 
     def _end_without_host(self) -> JobStatus:
-        """A managed job may get new pods, or its server may know."""
+        """A managed job may get new pods, which closes this recording; or its server may know."""
         last_seen = self.entry.status
         has_seen_an_end = last_seen and last_seen.state.is_terminal
-        while True:
+        deadline = time.monotonic() + _RECOVERY_SECONDS
+        pause = _ASK_AGAIN_SECONDS
+        while time.monotonic() < deadline:
             reading = self.tracker.read_settled()
             if isinstance(reading, JobStatus):
                 if reading.reason == GONE:
                     break
                 if reading.finished:
                     return reading
-            elif has_seen_an_end or not is_unreachable(reading, Obstacle.TRANSIENT):
+                deadline = time.monotonic() + _RECOVERY_SECONDS
+            elif has_seen_an_end or isinstance(reading, Absent):
                 break
-            scope.sleep(_ASK_AGAIN_SECONDS)
+            scope.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         return catalog.gone(self.entry.identity, last_seen)
 
     def _end_stands(self) -> bool:

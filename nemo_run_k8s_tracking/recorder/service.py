@@ -17,7 +17,7 @@ from ..kube.api import path
 from ..model.errors import ForbiddenError, TransientError
 from ..streams import notices, retry, scope
 from . import events
-from .catalog import Catalog, Copying, Entry
+from .catalog import Catalog, Entry
 from .context import Context, Settings
 from .hosts import Collection, Host
 from .notifying.outbox import Outbox
@@ -43,9 +43,10 @@ class Service:
         volume = Volume()
         outbox = Outbox(settings.receivers)
         self.context = Context(settings, Catalog(), volume, outbox, _recording_since())
+        self.context.removed_until = notes.of_record().removed_until
         self._pruner = Pruner(self.context.catalog, settings.limits)
-        self._removed_until = notes.of_record().removed_until
         self._collections: list[Collection] = []
+        self._taken_up: set[Collection] = set()
         self._recordings: dict[Entry, Recording] = {}
         self._lock = threading.Lock()
 
@@ -59,10 +60,17 @@ class Service:
         now = time.time()
         since = [each.blind_since for each in self._collections]
         since += [host.blind_since for host in self.hosts]
-        for recording in self._unfinished():
-            if recording.entry.copying in (Copying.FETCHING, Copying.STOPPED):
-                since.append(recording.late_since)
+        since += [recording.late_since for recording in self._unfinished()]
         return now - min(filter(None, since), default=now)
+
+    def may_lack_the_latest(self, kind: str | None, name: str | None) -> bool:
+        """Whether a newer job of that kind and name may be where the recorder cannot see."""
+        for collection in self._collections:
+            if kind in collection.sources:
+                hosts = list(collection.hosts.values())
+                is_named_blind = any(name in each.names and each.blind_since for each in hosts)
+                return is_named_blind or not collection.is_known
+        return False
 
     def run(self) -> None:
         """It returns only by an exception."""
@@ -98,12 +106,12 @@ class Service:
         except TransientError as error:
             notices.say(f"{error}; trying on")
 
-    def _sources_by_collection(self) -> dict[str, list[HostWatcher]]:
-        found = defaultdict(list)
+    def _sources_by_collection(self) -> dict[str, dict[str, HostWatcher]]:
+        found: dict[str, dict[str, HostWatcher]] = defaultdict(dict)
         for kind in registry.KINDS:
             for source in kind.sources:
                 if isinstance(source, HostWatcher):
-                    found[source.host_collection(self.namespace)].append(source)
+                    found[source.host_collection(self.namespace)][kind.name] = source
         return found
 
     def _unfinished(self) -> list[Recording]:
@@ -118,7 +126,7 @@ class Service:
         if (
             not entry
             and ended_at
-            and ended_at <= max(self._removed_until, self._pruner.cutoff or 0)
+            and ended_at <= max(self.context.removed_until, self._pruner.cutoff or 0)
         ):
             return None
         if not entry:
@@ -146,20 +154,24 @@ class Service:
             return self._recordings[entry]
 
     def _become_ready(self) -> None:
-        if self.is_ready or any(each.blind_since for each in self._collections):
-            return
-        if not all(host.has_answered for host in self.hosts):
-            return
+        for collection in self._collections:
+            if collection not in self._taken_up and collection.is_known and collection.has_answered:
+                self._taken_up.add(collection)
+                self._take_up_unfinished(collection)
+        if not self.is_ready and all(each.has_answered for each in self._collections):
+            self.is_ready = True
+            where = f"namespace {self.namespace!r}" if self.namespace else "every namespace"
+            notices.say(f"recording {where} in {files.home()}")
+
+    def _take_up_unfinished(self, collection: Collection) -> None:
+        """Go on with an earlier process's jobs whose hosts have gone since."""
         server = self._settings.access.api().context.server
         for entry in self.context.catalog:
-            place = entry.identity
-            is_ours = place.server == server and self.namespace in (None, place.namespace)
-            if entry.notes and not entry.is_done and is_ours:  # Its host may have gone meanwhile.
+            job = entry.identity
+            is_ours = job.server == server and self.namespace in (None, job.namespace)
+            if entry.notes and not entry.is_done and is_ours and job.kind in collection.sources:
                 take_up = functools.partial(self._record, entry, None)
                 self.context.attempt(f"take up {entry.job.folder}", take_up)
-        self.is_ready = True
-        where = f"namespace {self.namespace!r}" if self.namespace else "every namespace"
-        notices.say(f"recording {where} in {files.home()}")
 
     def _check_idle_gpus(self) -> None:
         for host in self.hosts:
@@ -179,7 +191,7 @@ class Service:
         self._drop(removed.__contains__)
         self._pruner.remove(chosen)
         self._pruner.forget_deleted()
-        self._removed_until = notes.of_record().removed_until
+        self.context.removed_until = notes.of_record().removed_until
         self.context.counts["removed_jobs"] += len(chosen)
         for entry in self.context.catalog:
             if entry.has_unsaved_notes:

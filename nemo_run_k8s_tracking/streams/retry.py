@@ -82,6 +82,7 @@ class _Policy:
     def pause(self, state: tenacity.RetryCallState) -> float:
         if self._is_first_rejection:
             return 0
+        scope.current().faults.last_at = time.monotonic()
         error = _error(state)
         retry_after = error.retry_after if isinstance(error, TransientError) else 0
         return retry_after + _backoff(state)

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -21,8 +23,16 @@ class Cancelled(BaseException):
     """Unwinds a cancelled thread. Like KeyboardInterrupt, it passes `except Exception`."""
 
 
+@dataclass
+class Faults:
+    """When a thread of a scope, or of one within it, last had to retry something."""
+
+    last_at: float = -math.inf
+
+
 class Scope:
     def __init__(self) -> None:
+        self.faults = Faults()
         self.cancelled = threading.Event()
         self._callbacks: set[Callable[[], None]] = set()
 
@@ -74,6 +84,7 @@ class Threads:
         self._error: Exception | None = None
 
     def __enter__(self) -> Threads:
+        self._scope.faults = current().faults
         self._detach = current().on_cancel(self._scope.cancel)
         return self
 
@@ -124,6 +135,10 @@ class Task:
         self.is_running = True
         self._scope = Scope()
         threading.Thread(target=self._run, args=(work, then), name="nemo-k8s", daemon=True).start()
+
+    @property
+    def seconds_since_a_fault(self) -> float:
+        return time.monotonic() - self._scope.faults.last_at
 
     def cancel(self) -> None:
         self._scope.cancel()

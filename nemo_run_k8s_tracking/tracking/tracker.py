@@ -42,6 +42,7 @@ class Tracker:
         self.inquiry = Inquiry(query, cancel_refusal)
         self.last: JobStatus | None = None
         self.answered_by: StateReader | None = None  # None if the last reading was not a source's.
+        self.is_in_outage = False  # A wait has had no reading since its last try.
         self._is_first_hand = False
         self._was_answered = False
         self._keeper = Keeper(self.inquiry, stored)
@@ -133,11 +134,13 @@ class Tracker:
         self._keeper.keep_state(status)
         self.last = conclusions.reconciled(status, self.stored_end())
         self.inquiry.note_state(self.last)
+        self.is_in_outage = False
         if self.inquiry.once.forget("outage"):
             notices.say(f"{self} can be asked again")
         return self.last
 
     def report_outage(self, error: Exception) -> None:
+        self.is_in_outage = True
         self.inquiry.once.say(f"the state is UNKNOWN for now; {error}", key="outage")
 
     def pin(self) -> None:

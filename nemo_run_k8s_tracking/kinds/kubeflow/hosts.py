@@ -23,8 +23,8 @@ class Hosts:
     def host_collection(self, namespace: str | None) -> str:
         return self.operator.path(namespace)
 
-    def is_host(self, metadata: Json) -> bool:
-        return True
+    def host_names(self, metadata: Json) -> Sequence[str]:
+        return (metadata["name"],)
 
     def watch_host(self, access: Access, metadata: Json) -> Iterator[Answer[Sequence[Hosted]]]:
         job = self.operator.identity_of({"metadata": metadata})

@@ -87,8 +87,9 @@ class ManagedPods:
     def host_collection(self, namespace: str | None) -> str:
         return path("pods", namespace)
 
-    def is_host(self, metadata: Json) -> bool:
-        return history.is_host(metadata) and managed_id_of({"metadata": metadata}) is not None
+    def host_names(self, metadata: Json) -> Sequence[str]:
+        job_id = managed_id_of({"metadata": metadata}) if history.is_host(metadata) else None
+        return () if job_id is None else (state.identity_of(job_id).cluster,)
 
     def watch_host(self, access: Access, metadata: Json) -> Iterator[Answer[Sequence[Hosted]]]:
         return history.watch_host(access, metadata, _job_of_attempt)

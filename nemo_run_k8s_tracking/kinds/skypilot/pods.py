@@ -16,7 +16,16 @@ from ..container_log import ContainerLogs
 from ..protocols import KUBERNETES, Hosted, Log, answering
 from ..query import Access, ListQuery, LogRequest, Query
 from . import history, listing, remote, snapshot, state
-from .cluster import CONTAINER, LABEL_KEYS, Cluster, is_running, managed_id_of, runs_skypilot
+from .cluster import (
+    CONTAINER,
+    LABEL_KEYS,
+    Cluster,
+    is_running,
+    label_of,
+    managed_id_of,
+    name_of,
+    runs_skypilot,
+)
 from .logs.job_log import JobLog
 from .snapshot import Snapshot
 from .state import Table
@@ -114,8 +123,10 @@ class ClusterPods:
     def host_collection(self, namespace: str | None) -> str:
         return path("pods", namespace)
 
-    def is_host(self, metadata: Json) -> bool:
-        return history.is_host(metadata) and managed_id_of({"metadata": metadata}) is None
+    def host_names(self, metadata: Json) -> Sequence[str]:
+        head = {"metadata": metadata}
+        is_ours = history.is_host(metadata) and managed_id_of(head) is None
+        return (name_of(head), label_of(head)) if is_ours else ()
 
     def watch_host(self, access: Access, metadata: Json) -> Iterator[Answer[Sequence[Hosted]]]:
         return history.watch_host(access, metadata, history.jobs_of)

@@ -74,10 +74,10 @@ class Outbox:
                 self.failed_attempts += 1
                 if pause == _FIRST_PAUSE_SECONDS:
                     notices.say(f"{receiver.name} does not take a notification; it is retried")
-                # At the back, in case it is this one message that it will not take.
-                waiting.put((entry, event, message))
                 scope.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                # At the back, in case it is this one message that it will not take.
+                waiting.put((entry, event, message))
             waiting.task_done()
 
 

@@ -40,6 +40,9 @@ class Filters(BaseModel):
     user: str | None = None
     state: State | None = None
     present: bool | None = Field(None, description="Whether it is still in the cluster")
+    latest: bool = Field(
+        False, description="With `kind` and `cluster`: 503 if a newer one may be out of sight"
+    )
     limit: int = Field(100, ge=1, le=1000)
     after: str | None = Field(None, pattern=r"^-?[0-9]{1,12}\.[0-9]{6}/[^/]*$")
 
@@ -70,7 +73,7 @@ def app_for(service: Service) -> FastAPI:
     )
     problems: dict[int | str, dict[str, str]] = {
         404: {"description": "No such job"},
-        503: {"description": "The recorder is starting"},
+        503: {"description": "The recorder is starting, or cannot see the cluster"},
     }
 
     def require_ready() -> None:
@@ -101,6 +104,8 @@ def app_for(service: Service) -> FastAPI:
     def list_jobs(filters: Annotated[Filters, Query()]) -> JSONResponse:
         """The jobs, the newest first. A cluster that has no job yet is listed with no `id`."""
         require_ready()
+        if filters.latest and service.may_lack_the_latest(filters.kind, filters.cluster):
+            raise HTTPException(503, "it cannot see what has that name now; its own log says why")
         found = heapq.nlargest(filters.limit + 1, _admitted(service, filters), key=lambda x: x[0])
         page = found[: filters.limit]
         items = [(job.recorded() if isinstance(job, Entry) else job).to_json() for _, job in page]

@@ -96,19 +96,20 @@ def _find(query: Query) -> Answer[Recorded]:
         return _NOT_FOR_A_CANCEL
     recorder = locating.locate(query.access, query)
     kind = registry.get(known.kind)
-    # A job's id means something only in the cluster that has the name now, so that is found first.
+    # A job's id means something only in the cluster that had the name last, so that is found first.
     is_relative = kind.has_job_ids and known.is_only_a_name and not known.uid
     filters = {
         "kind": known.kind,
         "cluster": known.cluster,
         "namespace": query.access.namespace or known.namespace,
         "uid": known.uid,
+        "latest": known.is_only_a_name and not query.verified,
     }
     if is_relative and known.job_id is not None:
         latest = picking.pick(replace(known, job_id=None), recorder.jobs(query.budget, **filters))
         if isinstance(latest, Refused):
             return latest
-        if latest and latest.is_present:
+        if latest:
             filters["uid"] = latest.identity.uid
     job = picking.pick(known, recorder.jobs(query.budget, job_id=known.job_id, **filters))
     if job is None:

@@ -68,6 +68,10 @@ class LogFile:
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size
 
+    @property
+    def is_in_mid_line(self) -> bool:
+        return self._last_bytes[-1:] not in (b"", b"\n")
+
     def close(self) -> None:
         os.close(self._descriptor)
 
@@ -155,6 +159,10 @@ class Follower:
         self._seek_tail(new)
         common.send({"opened": [self._begin(file) for file in new]})
 
+    @property
+    def is_in_mid_line(self) -> bool:
+        return any(file.is_in_mid_line for file in self._files.values())
+
     def send_new_bytes(self) -> bool:
         for file in self._open_new_files():
             common.send({"opened": [self._begin(file)]})
@@ -233,7 +241,9 @@ def send(request: Json) -> None:
             return
         if grew:
             grown_at = time.monotonic()
-        if grew or now - sent_at >= HEARTBEAT_SECONDS:
+            sent_at = now
+        # An unfinished line may be a progress bar, which is shown once we have caught up.
+        if (grew and follower.is_in_mid_line) or now - sent_at >= HEARTBEAT_SECONDS:
             common.send({"caught_up": True})
             sent_at = now
         time.sleep(0.05)
