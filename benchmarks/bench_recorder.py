@@ -136,6 +136,7 @@ def test_ten_thousand_stored_jobs(api, tmp_path, report, monkeypatch):
     for count in (1000, 10_000):
         monkeypatch.setenv("NEMO_K8S_HOME", str(tmp_path / str(count)))
         store_jobs(count)
+        os.sync()
         began = time.perf_counter()
         with RecorderProcess(tmp_path / str(count)) as recorder:
             ready = time.perf_counter() - began

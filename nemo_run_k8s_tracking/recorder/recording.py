@@ -77,7 +77,7 @@ class Recording:
         entry.is_watched = self._is_watched
         if not self.is_done:
             self.tracker.pin()
-            entry.change_notes(lambda notes: replace(notes, is_done=False, gaps=()))
+            entry.change_notes(lambda notes: replace(notes, is_done=False))
 
     @property
     def ended_at(self) -> float:

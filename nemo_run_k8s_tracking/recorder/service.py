@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import threading
 import time
 from collections import defaultdict
@@ -75,7 +76,10 @@ class Service:
     def run(self) -> None:
         """It returns only by an exception."""
         context = self.context
+        gc.disable()  # All that is made here stays, so collecting would only cost time.
         context.catalog.load()
+        gc.freeze()
+        gc.enable()
         for entry in context.catalog:
             context.outbox.resume(entry)
         self._collections = [
@@ -180,6 +184,8 @@ class Service:
                 events.check_idle_gpus(self.context, latest, since)
 
     def _prune(self) -> None:
+        while not self.is_ready:  # It looks at every folder, which would hold up the start.
+            scope.sleep(_SHORTEST_ROUND_SECONDS)
         while True:
             self.context.attempt("prune the record", self._prune_once)
             scope.sleep(_PRUNE_SECONDS)

@@ -1,6 +1,5 @@
 """`nemo-k8s record`."""
 
-import gc
 import os
 import signal
 from pathlib import Path
@@ -72,5 +71,4 @@ def record(
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     service = Service(settings)
     serving.start(service, listen, metrics)
-    gc.freeze()
     service.run()

@@ -246,4 +246,4 @@ def send(request: Json) -> None:
         if (grew and follower.is_in_mid_line) or now - sent_at >= HEARTBEAT_SECONDS:
             common.send({"caught_up": True})
             sent_at = now
-        time.sleep(0.05)
+        time.sleep(request.get("pause", 0.05))

@@ -24,6 +24,8 @@ from .stand_in import StandIn
 
 # After a failure or a cancel, the other nodes go on writing until SkyPilot has stopped them.
 _SETTLE_SECONDS = 0.8
+# With no one reading along, fewer and larger messages cost less at both ends.
+_UNWATCHED_PAUSE_SECONDS = 0.2
 _FRESH_END_SECONDS = 3.0
 _DRIVER_BYTES = 16 << 10
 _DRIVER_LINES = 20
@@ -70,6 +72,8 @@ class JobLog:
         files = replace(
             self._files, tail=request.tail, tail_bytes=request.tail_bytes, settle=settle
         )
+        if request.quiet and self._is_following:
+            files = replace(files, pause=_UNWATCHED_PAUSE_SECONDS)
         logs = []
         for pod in self._pods():
             node = self._cluster.node_name(pod) if self._names_nodes else None

@@ -23,7 +23,7 @@ _TRIES_AFTER_THE_END = 4
 class Files:
     """Which of a job's files to read, and how much.
 
-    `settle` is how long they must be quiet at the end.
+    `settle` is how long they must be quiet at the end, and `pause` the time between two looks.
     """
 
     job_id: int | None
@@ -32,11 +32,12 @@ class Files:
     tail: int | None = None
     tail_bytes: int | None = None
     settle: float = 0
+    pause: float = 0.05
 
     def request(self, position: Position, follow: bool) -> Json:
         place = {"job_id": self.job_id, "log_dir": self.log_dir, "combined": self.combined}
         start = node_steps.request_from(position, self.tail, self.tail_bytes)
-        return {**place, **start, "settle": self.settle, "follow": follow}
+        return {**place, **start, "settle": self.settle, "pause": self.pause, "follow": follow}
 
 
 class NodeLog:
