@@ -74,6 +74,7 @@ def test_a_colleague_gets_the_outcome_and_every_line_live_and_after_the_pods(
     assert nemo_k8s("wait", "llama", "--task", "train").code == 100
     assert nemo_k8s("logs", "llama", "--node", 1, "--tail", 1).raw == b"KeyError: 'lr'\n"
     assert list_jobs() == []
+    assert "only what one recorder has" in nemo_k8s("ls", "-A").err
     (listed,) = nemo_k8s("ls", "--all", "-o", "json").json()
     assert listed["recording"] == live["recording"]
     assert f"recorded/{live['recording']}" in nemo_k8s("ls", "--all").out
@@ -265,6 +266,7 @@ def test_a_kubeflow_job_that_cannot_be_seen_is_neither_live_nor_gone(
     recorder.await_line("first", "kind=pytorchjob")
     path = f"/v1/jobs/{recorder.await_job('kind=pytorchjob')['id']}"
 
+    assert find_job("pytorchjob/t").status().last_output_at
     api.refusals.append(Refusal(503, "/log"))
     api.hang_up()
     eventually(lambda: recorder.get(path)["log"] == "stopped")

@@ -59,7 +59,7 @@ def test_a_format_1_folder_is_served_as_its_release_read_it(chart):
         job = listed[released["status"]["cluster"]]
         assert (released["status"] | {"source": "recorder"}).items() <= job.items()
         log = chart.ask("logs", f"recorded/{job['recording']}")
-        assert log.out == released["log"]
+        assert log.raw.decode("latin-1") == released["log"]
         assert log.err.count("gap:") == released["gaps"]
 
 
@@ -99,7 +99,9 @@ def test_a_job_of_one_second_and_what_its_reader_cannot_do(chart):
 
 def test_a_pod_deleted_in_mid_burst_leaves_a_start_and_a_gap(chart):
     burst = "for n in $(seq 100000); do echo line $n; [ $((n % 100)) != 0 ] || sleep 0.05; done"
-    head = chart.ns.stand_in(burst, name="burst", nodes=2)
+    # Unlike SkyPilot, the stand-in starts a job before every pod runs. The first waits for them.
+    jobs = [{"name": "gather", "run": "true"}, {"name": "train", "run": burst}]
+    head = chart.ns.stand_in(name="burst", nodes=2, jobs=jobs)
     eventually(lambda: chart.has_stored("line 2000"))
     gaps_before = chart.metrics()["nemo_k8s_gaps_total"]
     with Running("nemo-k8s", "logs", "-f", "burst", env=chart.new_laptop()) as follower:

@@ -128,4 +128,6 @@ def _read_frame(header: Json, response: http.client.HTTPResponse) -> Chunk | Gap
     data = response.read(size)
     if len(data) < size:
         raise http.client.IncompleteRead(b"")
-    return Chunk(checked(Origin, header["origin"]), data, int(header["offset"]))
+    written_at = float(header.get("written_at") or 0) or None
+    origin = checked(Origin, header["origin"])
+    return Chunk(origin, data, int(header["offset"]), written_at=written_at)

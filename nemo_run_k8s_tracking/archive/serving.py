@@ -35,7 +35,8 @@ class Cursor:
             self.offsets.setdefault(stream, start)
             if stream not in self._announced:
                 self._announced.add(stream)
-                yield Chunk(part.origin, b"", self.offsets[stream])
+                written_at = part.file.stat().st_mtime
+                yield Chunk(part.origin, b"", self.offsets[stream], written_at=written_at)
         for part, _ in plan.starts:
             stream = wire.stream_of(part.origin)
             if self.offsets[stream] >= part.size:

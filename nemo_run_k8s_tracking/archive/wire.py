@@ -91,6 +91,7 @@ def frame(item: Chunk | Gap) -> bytes:
         "stream": stream_of(item.origin),
         "origin": vars(item.origin),
         "offset": item.offset,
+        "written_at": item.written_at,
         "size": len(item.data),
     }
     return json.dumps(header).encode() + b"\n" + item.data

@@ -22,10 +22,12 @@ def list_jobs(query: ListQuery, include_gone: bool = False) -> list[JobStatus]:
     """A recorder stands in for what could not be read, and knows the jobs that have gone."""
     try:
         jobs = _in_the_cluster(query)
-    except CannotAskError:
+    except CannotAskError as error:
         recorded = stored_listing.at_recorder(query, include_gone)
         if recorded is None:
             raise
+        if query.all_namespaces:
+            notices.say(f"listing only what one recorder has, since {error}")
         jobs = []
     else:
         is_wanted = include_gone or any(map(stored_listing.is_a_guess, jobs))

@@ -24,9 +24,11 @@ OLDEST = [
     "websocket-client==1.6.0",
     "python-socks==2.4.0",
 ]
+# SkyPilot brings what the `recorder` extra names. Asked for by name, the newest uvicorn would win,
+# and take an old SkyPilot with it.
 MATRIX = {
-    "oldest": ("3.10", ["{wheel}[nemo,recorder]", *OLDEST], []),
-    "newest": ("3.13", ["{wheel}[nemo,recorder]"], []),
+    "oldest": ("3.10", ["{wheel}[nemo]", *OLDEST], []),
+    "newest": ("3.13", ["{wheel}[nemo]"], []),
     "kubernetes-36": ("3.12", ["{wheel}", "kubernetes==36.0.0"], USES_THE_CLIENT),
     "kubernetes-newest": ("3.14", ["{wheel}", "kubernetes>=37"], USES_THE_CLIENT),
 }

@@ -54,7 +54,7 @@ class RecorderSource:
         if not isinstance(found, Found):
             return found
         job = found.reading
-        if not job.id or job.status.state is State.PENDING:
+        if not job.id or (job.status.state is State.PENDING and job.is_current):
             return Absent(job.status.message, Absence.NOT_YET, final=True, facts=found.facts)
         recorder = locating.locate(query.access, query)
         job = recorder.job(job.id, query.budget)
