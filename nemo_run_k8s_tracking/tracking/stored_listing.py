@@ -31,13 +31,18 @@ def in_the_record(query: ListQuery) -> list[JobStatus]:
     """Return the jobs that were seen to end, wherever they ran unless the user has said where."""
     access = query.access
     ends = [
-        entry.job.end()
+        _end_of(entry)
         for entry in stored_jobs.everything()
         if access.namespace in (None, entry.identity.namespace)
         and access.context in (None, entry.identity.context)
     ]
     known = {kind.name for kind in registry.KINDS}
     return [end for end in ends if end and end.kind in known]
+
+
+def _end_of(entry: stored_jobs.Entry) -> JobStatus | None:
+    end = entry.job.end()
+    return end and replace(end, namespace=end.namespace or entry.identity.namespace)
 
 
 def is_a_guess(job: JobStatus) -> bool:

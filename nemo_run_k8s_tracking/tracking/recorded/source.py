@@ -79,7 +79,9 @@ SOURCE = RecorderSource()
 
 
 def status_of(job: Recorded) -> JobStatus:
-    return replace(job.status, source=RECORDER, recording=job.id)
+    # SkyPilot's server names no namespace for a managed job.
+    namespace = job.status.namespace or job.identity.namespace
+    return replace(job.status, namespace=namespace, source=RECORDER, recording=job.id)
 
 
 def identity_of(job: Recorded, query: Query) -> Identity:
