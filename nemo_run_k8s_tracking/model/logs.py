@@ -17,6 +17,7 @@ class LogLine:
     container: str | None = None
     node: str | None = None
     timestamp: datetime | None = None
+    task: str | None = None
 
     @property
     def text(self) -> str:
@@ -46,6 +47,7 @@ class Origin:
     inode: int | None = None
     stands_in_at: int | None = None  # For lines from elsewhere: where the rank's own file ended.
     after_loss: bool = False  # Its file was rotated or truncated before this stream began.
+    task: str | None = None  # Set only where the logs of an experiment's tasks are read together.
 
     @property
     def loss(self) -> Gap:

@@ -87,6 +87,8 @@ class JobStatus:
     last_output_at: float | None = None
     progress: Progress | None = None
     recording: str | None = None
+    experiment: str | None = None  # NeMo Run's id for it.
+    task: str | None = None
 
     @property
     def finished(self) -> bool:

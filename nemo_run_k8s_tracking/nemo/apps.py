@@ -169,8 +169,8 @@ class App:
 
     def _prefix(self, origin: Origin) -> bytes:
         """Tasks that run side by side share one stdout, so their lines name the task too."""
-        names = [self.identity.task if self._shares_stdout else None, origin.node]
-        return lines.node_prefix(replace(origin, node="/".join(filter(None, names))))
+        task = self.identity.task if self._shares_stdout else None
+        return lines.node_prefix(replace(origin, task=task))
 
 
 @contextlib.contextmanager

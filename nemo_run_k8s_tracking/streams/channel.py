@@ -115,6 +115,7 @@ def log_lines(channel: Channel, prefix: Callable[[Origin], bytes]) -> Iterator[L
                 origin.container,
                 origin.node,
                 timestamp,
+                origin.task,
             )
         if chunk.data.endswith(b"\n"):
             unfinished.discard(origin)

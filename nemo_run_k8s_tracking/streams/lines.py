@@ -108,7 +108,8 @@ def compile_pattern(text: str, option: str) -> re.Pattern[str]:
 
 
 def node_prefix(origin: Origin) -> bytes:
-    return f"({origin.node}) ".encode() if origin.node else b""
+    names = "/".join(filter(None, (origin.task, origin.node)))
+    return f"({names}) ".encode() if names else b""
 
 
 def pod_prefix(origin: Origin) -> bytes:

@@ -130,6 +130,8 @@ class Tracker:
             status,
             job_id=status.job_id or identity.job_id,
             namespace=status.namespace or identity.namespace,
+            experiment=status.experiment or identity.experiment,
+            task=status.task or identity.task,
         )
         self._keeper.keep_state(status)
         self.last = conclusions.reconciled(status, self.stored_end())
