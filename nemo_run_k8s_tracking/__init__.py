@@ -5,7 +5,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .api.jobs import Job as Job
     from .api.jobs import find_job as find_job
-    from .api.jobs import list_jobs as list_jobs
+    from .api.listing import list_jobs as list_jobs
     from .api.pod_logs import pod_logs as pod_logs
     from .model import ContainerStatus as ContainerStatus
     from .model import Diagnosis as Diagnosis
@@ -35,7 +35,7 @@ _HOMES = {
     "WaitTimeoutError": "model.errors",
     "Job": "api.jobs",
     "find_job": "api.jobs",
-    "list_jobs": "api.jobs",
+    "list_jobs": "api.listing",
     "ContainerStatus": "model",
     "Diagnosis": "model",
     "Evidence": "model",

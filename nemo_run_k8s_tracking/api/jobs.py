@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 
 from .. import targets
-from ..kinds.query import Access, ListQuery, LogRequest
+from ..kinds.query import Access, LogRequest
 from ..model import Diagnosis, JobStatus, times
 from ..model.errors import StalledError, UsageError, WaitTimeoutError
 from ..streams import scope
 from ..streams.channel import LogStream
-from ..tracking import activity, cancel, diagnosing, listing, logs
+from ..tracking import activity, cancel, diagnosing, logs
 from ..tracking import wait as waiting
 from ..tracking.tracker import Tracker
 
@@ -88,24 +88,6 @@ def find_job(
     Raises NotFoundError, AmbiguousTargetError, UsageError or CannotAskError.
     """
     return Job(targets.find(target, job_id, task, Access(namespace, context, kubeconfig)))
-
-
-def list_jobs(
-    *,
-    all_namespaces: bool = False,
-    include_gone: bool = False,
-    namespace: str | None = None,
-    context: str | None = None,
-    kubeconfig: str | os.PathLike[str] | None = None,
-) -> list[JobStatus]:
-    """Return every SkyPilot and Kubeflow job, whoever launched it.
-
-    A cluster that cannot be asked still has a row. `include_gone` adds the jobs that only the
-    recorder or the record still has, and puts the newest first.
-    """
-    access = Access(namespace, context, kubeconfig)
-    jobs = listing.list_jobs(ListQuery(access, all_namespaces), include_gone)
-    return activity.observe_listed(jobs, access)
 
 
 def with_what_the_log_shows(tracker: Tracker, status: JobStatus) -> JobStatus:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ...api import jobs
+from ...api import listing
 from ...streams import notices
 from .. import output
 from ..options import Context, Format, Kubeconfig, Namespace, Output
@@ -23,7 +23,7 @@ def ls(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List every job, whoever launched it, and mark idle GPUs."""
-    found = jobs.list_jobs(
+    found = listing.list_jobs(
         all_namespaces=all_namespaces,
         include_gone=include_gone,
         namespace=namespace,
