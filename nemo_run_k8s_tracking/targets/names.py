@@ -1,0 +1,145 @@
+"""The names that a user may mean: to complete a target, and to answer a mistyped one.
+
+They are only ever shown. No job is picked by them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import functools
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+
+from ..archive import recent
+from ..kinds import registry
+from ..kinds.protocols import HostWatcher
+from ..kinds.query import Access
+from ..model import Json
+from ..model.errors import (
+    AmbiguousTargetError,
+    CannotAskError,
+    NotFoundError,
+    TrackingError,
+    UsageError,
+)
+from ..streams import retry, scope
+from . import experiments
+
+_TITLES_OPENED = 200
+_IDS_OF_A_TITLE = 200
+_LONGEST_NAME = 300
+_LIVE_SECONDS = 2.0
+
+_MOST_SUGGESTED = 3
+_LEAST_LIKENESS = 0.7
+_LIKENESS_OF_A_PART = 0.75
+_SHORTEST_PART = 3
+_MARGIN = 0.1  # A name so much less alike than the best would only distract from it.
+_TIME_IN_AN_ID = re.compile(r"_[0-9]{9,}$")
+
+
+def known(start: str = "") -> list[str]:
+    """Return the titles, ids and names that this machine has, the latest first.
+
+    Where there are thousands, those that begin with `start` are the last to be left out.
+    """
+    titles = recent.folders_in(experiments.home() / "experiments", start)
+    names = [os.path.basename(title) for title in titles]
+    for title in titles[:_TITLES_OPENED]:
+        names += map(os.path.basename, recent.folders_in(title, start)[:_IDS_OF_A_TITLE])
+    kinds = {kind.name: kind for kind in registry.KINDS}
+    for pin in recent.pins(_without_kind(start)):
+        if pin.kind in kinds:
+            names.append(kinds[pin.kind].target(pin.cluster, pin.job_id))
+        if pin.experiment and pin.folder:
+            names.append(pin.experiment)
+    return list(dict.fromkeys(names))
+
+
+def near(word: str, candidates: Iterable[str]) -> list[str]:
+    """Return the few candidates that the word may be a slip for, the likeliest first."""
+    if len(word) > _LONGEST_NAME:
+        return []
+    likeness = {name: _likeness(word, name) for name in candidates if name != word}
+    least = max(_LEAST_LIKENESS, max(likeness.values(), default=0) - _MARGIN)
+    alike = [name for name in likeness if likeness[name] >= least]
+    return sorted(alike, key=likeness.__getitem__, reverse=True)[:_MOST_SUGGESTED]
+
+
+def did_you_mean(names: Iterable[str]) -> str:
+    """Return what to add to an error: a line for each name, or nothing."""
+    return "".join(f"\n  Did you mean: {shlex.quote(name)}" for name in names)
+
+
+@contextlib.contextmanager
+def suggesting(target: str, access: Access) -> Iterator[None]:
+    """Add the near names to an error that says that the target means nothing."""
+    try:
+        yield
+    except AmbiguousTargetError:
+        raise
+    except (NotFoundError, UsageError) as error:
+        error.args = (f"{error}{did_you_mean(_suggestions(target.strip(), access))}",)
+        raise
+
+
+def _suggestions(target: str, access: Access) -> list[str]:
+    if not target or len(target) > _LONGEST_NAME or os.path.isabs(target) or "://" in target:
+        return []
+    local = known(target[:_SHORTEST_PART])
+    if target in local:  # The fault is not in its spelling.
+        return []
+    live = _live(access)
+    return [] if target in live else near(target, [*live, *local])
+
+
+def _live(access: Access) -> list[str]:
+    """Return the names in the namespace. The error is not held up for long, nor replaced."""
+    with contextlib.suppress(TrackingError):
+        return scope.within(_LIVE_SECONDS, lambda: _names_of_hosts(access), CannotAskError)
+    return []
+
+
+def _names_of_hosts(access: Access) -> list[str]:
+    @functools.cache
+    def first_page(collection: str) -> list[Json]:
+        with contextlib.suppress(TrackingError):  # The kind is not installed, or not ours to list.
+            pages = access.api().pages(collection, metadata_only=True, budget=retry.ONCE)
+            return next(pages).get("items") or []
+        return []
+
+    names = []
+    for kind in registry.KINDS:
+        for source in kind.sources:
+            if not isinstance(source, HostWatcher):
+                continue
+            for host in first_page(source.host_collection(access.default_namespace)):
+                for name in source.host_names(host["metadata"])[:1]:
+                    names.append(name if kind.parse_target(name) else kind.target(name, None))
+    return names
+
+
+def _likeness(word: str, name: str) -> float:
+    """What many names share, a kind before them or a time after them, does not make two alike."""
+    word = _without_kind(word).casefold()
+    name = _without_kind(name).casefold()
+    least = _LIKENESS_OF_A_PART if len(word) >= _SHORTEST_PART and word in name else 0
+    of_titles = _ratio(_TIME_IN_AN_ID.sub("", word), _TIME_IN_AN_ID.sub("", name))
+    if of_titles < _LEAST_LIKENESS:
+        return least
+    return max(least, min(of_titles, _ratio(word, name)))
+
+
+def _ratio(word: str, name: str) -> float:
+    matcher = difflib.SequenceMatcher(None, word, name, autojunk=False)
+    # The quick ones are upper bounds.
+    if matcher.real_quick_ratio() < _LEAST_LIKENESS or matcher.quick_ratio() < _LEAST_LIKENESS:
+        return 0
+    return matcher.ratio()
+
+
+def _without_kind(target: str) -> str:
+    return target.rpartition("/")[2]
