@@ -1,5 +1,6 @@
 """Users' regular expressions, the hostile ones too."""
 
+import contextlib
 import re
 import signal
 
@@ -25,8 +26,12 @@ def grep(pattern, *pieces):
 
 
 def matchers(parent=None):
-    children = psutil.Process(parent).children()
-    return [child for child in children if "matcher_process.py" in " ".join(child.cmdline())]
+    found = []
+    for child in psutil.Process(parent).children():
+        with contextlib.suppress(psutil.NoSuchProcess):  # as a program in a fake pod that has ended
+            if "matcher_process.py" in " ".join(child.cmdline()):
+                found.append(child)
+    return found
 
 
 def spinning(parent=None):

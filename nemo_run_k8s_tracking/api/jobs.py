@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from datetime import datetime
 
 from .. import targets
-from ..kinds.query import Access, LogRequest
+from ..kinds.query import Access
 from ..model import Diagnosis, JobStatus, times
-from ..model.errors import StalledError, UsageError, WaitTimeoutError
+from ..model.errors import StalledError, WaitTimeoutError
 from ..streams import scope
 from ..streams.channel import LogStream
 from ..tracking import activity, cancel, diagnosing, logs
 from ..tracking import wait as waiting
 from ..tracking.tracker import Tracker
-
-_LARGEST_COUNT = 2**63 - 1
+from .log_options import log_request
 
 
 class Job:
@@ -43,16 +44,43 @@ class Job:
         return diagnosing.diagnose(self._tracker, self._tracker.require(self._tracker.read()))
 
     def logs(
-        self, *, follow: bool = False, tail: int | None = None, node: int | None = None
+        self,
+        *,
+        follow: bool = False,
+        tail: int | None = None,
+        node: int | None = None,
+        grep: str | Sequence[str] | None = None,
+        exclude: str | Sequence[str] | None = None,
+        context_lines: int | None = None,
+        before_context: int | None = None,
+        after_context: int | None = None,
+        since: times.Duration | None = None,
+        since_time: str | datetime | None = None,
+        timestamps: bool = False,
+        collapse: bool = False,
     ) -> LogStream:
         """Return the log: each node's setup, then its run.
 
-        `tail` counts lines for each node; `node` is a rank.
+        `tail` counts lines for each node; `node` is a rank. The other keywords are the flags of
+        `nemo-k8s logs`, and filter what those two have chosen. Wrong ones raise UsageError at once.
 
         With `follow` it waits for the start, outlasts outages, and ends when the job has ended and
         all is read.
         """
-        request = log_request(follow, tail, node)
+        request = log_request(
+            follow,
+            tail,
+            node,
+            grep=grep,
+            exclude=exclude,
+            context_lines=context_lines,
+            before_context=before_context,
+            after_context=after_context,
+            since=since,
+            since_time=since_time,
+            timestamps=timestamps,
+            collapse=collapse,
+        )
         return LogStream(lambda emit: logs.read(self._tracker, request, emit))
 
     def wait(self, timeout: times.Duration | None = None) -> JobStatus:
@@ -93,14 +121,6 @@ def find_job(
 def with_what_the_log_shows(tracker: Tracker, status: JobStatus) -> JobStatus:
     """Add a failed job's cause, or a running job's progress."""
     return activity.observe(tracker, diagnosing.explain(tracker, status))
-
-
-def log_request(follow: bool, tail: int | None, node: int | None) -> LogRequest:
-    if tail is not None and not -1 <= tail <= _LARGEST_COUNT:
-        raise UsageError("--tail takes a number of lines, or -1 for all")
-    if node is not None and not 0 <= node <= _LARGEST_COUNT:
-        raise UsageError("--node takes a rank, which is 0 or more")
-    return LogRequest(follow=follow, tail=None if tail == -1 else tail, node=node)
 
 
 def wait(

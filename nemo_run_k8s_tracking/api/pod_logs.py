@@ -95,7 +95,7 @@ def pod_logs(
             if target
             else Labelled(api, namespace, selector or "")
         )
-        with Matcher(pattern) if pattern else contextlib.nullcontext() as matcher:
+        with Matcher([pattern]) if pattern else contextlib.nullcontext() as matcher:
             Session(api, selection, replace(options, grep=matcher), emit).run()
 
     return LogStream(produce, lines.pod_prefix if prefix or all_pods else lines.no_prefix)

@@ -13,6 +13,7 @@ from ..model import Bookmark, Identity
 from ..model.answers import Absence, Absent
 from ..skyserver.client import Server
 from ..streams import retry
+from ..streams.filtering import EVERYTHING, LineFilter
 
 
 class Access:
@@ -153,6 +154,10 @@ class LogRequest:
     # It reads them all, so it is called only if needed.
     count_resumed_lines: Callable[[int], int] = lambda rank: 0
     quiet: bool = False  # Set when no person is reading.
+    filter: LineFilter = EVERYTHING  # Sources ignore it: `tracking.logs` applies it to their lines.
+    with_times: bool = (
+        False  # A stored log's times cost more to read, so they have to be asked for.
+    )
 
     @property
     def is_following(self) -> bool:

@@ -62,8 +62,9 @@ class Origin:
 class Chunk:
     """Whole lines of one stream; only the last may be unfinished.
 
-    `offset` is its place in the file, where there is one. `stamps` has the kubelet's time for each
-    line, and `written_at` is when the stream's file last grew.
+    `offset` is its place in the file, where there is one. `stamps` has the time of each line.
+    Without them, all that is known is that the lines ended after `written_after` and by
+    `written_at`, which is when the stream's file last grew.
     """
 
     origin: Origin
@@ -71,6 +72,7 @@ class Chunk:
     offset: int | None = None
     stamps: Sequence[bytes] = ()
     written_at: float | None = None
+    written_after: float | None = None
 
 
 Emit = Callable[[Chunk | Gap], None]

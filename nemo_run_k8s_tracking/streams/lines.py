@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..model import Chunk, Origin
 from ..model.errors import UsageError
-from .matcher import Matcher
+from .matcher import Matcher, Verdict
 
 LONGEST_LINE = 1 << 20
 _UNFINISHED_CHARACTER = re.compile(
@@ -75,15 +75,15 @@ class Grep:
     def keeps(self, pieces: list[bytes]) -> list[bool]:
         """Return for each of the stream's next pieces whether it is picked."""
         kept = []
-        for piece, found in zip(pieces, self._matcher.search(pieces), strict=True):
-            keep = found or self._in_match
+        for piece, verdict in zip(pieces, self._matcher.judge(pieces), strict=True):
+            keep = verdict == Verdict.MATCH or self._in_match
             self._in_match = keep and not piece.endswith(b"\n")
             kept.append(keep)
         return kept
 
 
 def matching(chunks: Iterable[Chunk], pattern: re.Pattern[str]) -> Iterator[Chunk]:
-    with Matcher(pattern) as matcher:
+    with Matcher([pattern]) as matcher:
         greps: dict[Origin, Grep] = defaultdict(lambda: Grep(matcher))
         for chunk in chunks:
             pieces = split(chunk.data)

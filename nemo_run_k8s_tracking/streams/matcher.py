@@ -8,11 +8,13 @@ differently, or lack back-references. So `re` does the matching, in a process th
 from __future__ import annotations
 
 import contextlib
+import enum
 import marshal
 import re
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..model.errors import UsageError
@@ -22,11 +24,21 @@ SECONDS_FOR_A_LINE = 30
 _PROGRAM = Path(__file__).with_name("matcher_process.py")
 
 
+class Verdict(enum.IntEnum):
+    MISS = 0
+    MATCH = 1
+    EXCLUDED = 2
+
+
 class Matcher:
     """Lives until its `with` block ends or the scope that entered it is cancelled. Thread-safe."""
 
-    def __init__(self, pattern: re.Pattern[str]) -> None:
-        self._pattern = pattern
+    def __init__(
+        self, grep: Sequence[re.Pattern[str]], exclude: Sequence[re.Pattern[str]] = ()
+    ) -> None:
+        """A line matches if any of `grep` is found in it, or there are none."""
+        self._grep = [pattern.pattern for pattern in grep]
+        self._exclude = [pattern.pattern for pattern in exclude]
         self._lock = threading.Lock()
 
     def __enter__(self) -> Matcher:
@@ -46,21 +58,21 @@ class Matcher:
         with contextlib.suppress(BrokenPipeError), self._process:
             pass  # Leaving it closes the pipes, and waits.
 
-    def search(self, lines: list[bytes]) -> list[bool]:
-        """Return for each line whether the pattern is found in it."""
+    def judge(self, lines: list[bytes]) -> bytes:
+        """Return a `Verdict` for each line."""
         questions = self._process.stdin
         answers = self._process.stdout
         assert questions
         assert answers
         try:
             with self._lock:
-                questions.write(marshal.dumps((self._pattern.pattern, self._pattern.flags, lines)))
+                questions.write(marshal.dumps((self._grep, self._exclude, lines)))
                 questions.flush()
-                found: list[bool] = marshal.load(answers)
+                verdicts: bytes = marshal.load(answers)
         except (BrokenPipeError, EOFError):
             scope.check()
             raise UsageError(
                 f"the regular expression did not get through one line in {SECONDS_FOR_A_LINE} s; "
                 "avoid nested repeats such as (a+)+, and a leading .*"
             ) from None
-        return found
+        return verdicts

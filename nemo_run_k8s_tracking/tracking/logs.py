@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +15,7 @@ from ..kinds.query import LogRequest
 from ..model import GONE, Chunk, Emit, Gap, JobStatus
 from ..model.answers import Quality, Refused
 from ..model.errors import CannotAskError, NotFoundError
-from ..streams import notices, scope
+from ..streams import filtering, notices, scope
 from ..streams.tails import SharedLastBytes
 from . import gone_pods, wait
 from .live_log import LiveLog, StoredLog, continuing, is_final
@@ -30,6 +31,34 @@ def read(tracker: Tracker, request: LogRequest, emit: Emit, *, persistent: bool 
     """Emit the log; with `follow`, until the job has ended. `persistent` is as for a wait."""
     if request.follow or not tracker.last:
         request = replace(request, follow=not _has_ended(tracker, persistent) and request.follow)
+    with filtered(request, emit) as (request, emit):
+        if request.with_times:
+            emit = _written_after(tracker.inquiry.identity.submitted_at, emit)
+        _read(tracker, request, emit, persistent)
+
+
+@contextlib.contextmanager
+def filtered(request: LogRequest, emit: Emit) -> Iterator[tuple[LogRequest, Emit]]:
+    """Yield the request without its filter, and an `emit` that applies it.
+
+    Jobs that are read together share those, and so one process for matching.
+    """
+    with filtering.filtered(request.filter, emit, is_live=request.follow) as emit_wanted:
+        yield replace(request, filter=filtering.EVERYTHING), emit_wanted
+
+
+def _written_after(submitted_at: float | None, emit: Emit) -> Emit:
+    """No line is older than its job, which may be all that `--since` needs to know."""
+
+    def bounded(item: Chunk | Gap) -> None:
+        if isinstance(item, Chunk) and item.written_after is None:
+            item = replace(item, written_after=submitted_at)
+        emit(item)
+
+    return bounded
+
+
+def _read(tracker: Tracker, request: LogRequest, emit: Emit, persistent: bool) -> None:
     copy = tracker.stored_log()
     is_gone = tracker.stored and tracker.stored.is_gone
     if copy and tracker.last and is_final(copy, tracker.last):

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from ... import targets
-from ...api import jobs
+from ...api.log_options import log_request
 from ...kinds.query import Access
 from ...streams import lines
 from ...streams.channel import Channel
@@ -29,12 +29,55 @@ def logs(
     node: Annotated[
         int | None, Option(metavar="RANK", help="Only this node's lines, with no prefix.")
     ] = None,
+    grep: Annotated[
+        list[str] | None, Option(metavar="REGEX", help="Only the lines that match. Repeatable.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="REGEX", help="Not the lines that match. Repeatable.")
+    ] = None,
+    context_lines: Annotated[
+        int | None,
+        Option("--context-lines", "-C", metavar="N", help="Also N lines around each match."),
+    ] = None,
+    before_context: Annotated[
+        int | None,
+        Option("--before-context", "-B", metavar="N", help="Also N lines before each match."),
+    ] = None,
+    after_context: Annotated[
+        int | None,
+        Option("--after-context", "-A", metavar="N", help="Also N lines after each match."),
+    ] = None,
+    since: Annotated[
+        str | None, Option(metavar="D", help="Not the lines known to be older, such as 5m.")
+    ] = None,
+    since_time: Annotated[
+        str | None, Option(metavar="TIME", help="The same, with an RFC 3339 time.")
+    ] = None,
+    timestamps: Annotated[
+        bool, Option("--timestamps", help="Put the time before each line, or - if it is not known.")
+    ] = False,
+    collapse: Annotated[
+        bool, Option("--collapse", help="Only the last update of each progress bar.")
+    ] = False,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Print a job's log. With -f, the exit code tells how the job ended."""
-    request = jobs.log_request(follow, tail, node)
+    request = log_request(
+        follow,
+        tail,
+        node,
+        grep=grep,
+        exclude=exclude,
+        context_lines=context_lines,
+        before_context=before_context,
+        after_context=after_context,
+        since=since,
+        since_time=since_time,
+        timestamps=timestamps,
+        collapse=collapse,
+    )
     tracker = targets.find(target, job, task, Access(namespace, context, kubeconfig))
     output.exit_when_stdout_closes()
     with contextlib.closing(Channel(lambda emit: job_logs.read(tracker, request, emit))) as channel:
