@@ -61,10 +61,10 @@ def test_ls_marks_idle_gpus_and_has_a_row_for_pods_that_cannot_be_asked(api, sky
     api.refusals.append(Refusal(403, "private-1a2b3c4d-head/exec"))
     private, train = (row.split() for row in in_process.nemo_k8s("ls").out.splitlines()[1:])
     assert private[0] == "private"
-    assert private[-1] == "RUNNING?"
+    assert private[4] == "RUNNING?"
     assert train[0] == "train"
-    assert train[4:6] == ["8", "idle"]
-    assert train[-1] == "FAILED"
+    assert train[4] == "FAILED"
+    assert train[-2:] == ["8", "idle"]
 
 
 @pytest.mark.parametrize("command", [("logs", "-f", "train"), ("pod-logs", "-f", "web")])

@@ -8,6 +8,7 @@ from nemo_run_k8s_tracking.targets import names
 
 from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster
+from .support.recorder_fixtures import mount_task
 from .test_kubeflow import RUNNING, pytorch_job
 
 LLAMA = "llama3-70b_1798188324909287951"
@@ -57,6 +58,15 @@ def test_the_record_and_nemo_runs_folders_are_suggested_from(api, home):
     (home / "nemo_run/experiments/my $(run)/first").mkdir(parents=True)
     assert suggested("My_Two.Nod") == ["My_Two.Node"]
     assert suggested("my $(rnu)") == ["'my $(run)'"]
+
+
+def test_a_colleagues_experiment_leads_to_its_jobs(api):
+    cluster = SkyCluster(api, "dev")
+    mount_task(api, cluster, "llama3-70b", LLAMA)
+    cluster.submit()
+    with pytest.raises(NotFoundError) as raised, names.suggesting(LLAMA, Access()):
+        find_job(LLAMA)
+    assert str(raised.value).endswith("\n  Its task train is: dev --job 1")
 
 
 def test_a_list_that_is_refused_costs_only_its_own_names(api, sky):

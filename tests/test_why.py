@@ -204,15 +204,20 @@ def test_progress_comes_from_the_last_node_too(two_nodes):
     (listed,) = list_jobs()
     assert listed.progress.eta_seconds == 196
     assert listed.last_output_at == pytest.approx(time.time(), abs=30)
-    heading, row = nemo_k8s("ls").out.splitlines()
-    assert heading.split()[-5:] == ["STEP", "LOSS", "STEP-TIME", "TIME-LEFT", "LAST-OUTPUT"]
-    assert row.split()[-5:-1] == ["2/100", "2.25", "2s", "3m16s"]
+    heading, row = nemo_k8s("ls", "-o", "wide").out.splitlines()
+    cells = dict(zip(heading.split(), row.split(), strict=True))
+    shown = {"STEP": "2/100", "LOSS": "2.25", "STEP-TIME": "2s", "TIME-LEFT": "3m16s"}
+    assert cells.items() >= shown.items()
+    assert nemo_k8s("ls").out.split()[-1] == "2/100"
     assert "Time left:    3m16s" in nemo_k8s("status", "train").out
 
 
 def test_with_no_known_format_only_the_last_output_is_shown(sky):
     sky.print(b"hello\n")
-    assert nemo_k8s("ls").out.splitlines()[0].split()[-2:] == ["STATE", "LAST-OUTPUT"]
+    heading, row = nemo_k8s("ls", "-o", "wide").out.splitlines()
+    cells = dict(zip(heading.split(), row.split(), strict=True))
+    assert cells["STEP"] == "-"
+    assert cells["LAST-OUTPUT"].endswith("s")
 
 
 def test_a_kubeflow_jobs_progress_comes_from_its_containers(api):

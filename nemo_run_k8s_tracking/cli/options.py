@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from . import completion
+
 
 class Format(str, enum.Enum):
     text = "text"
@@ -17,6 +19,7 @@ Target = Annotated[
         metavar="TARGET",
         help="A SkyPilot cluster, a NeMo Run experiment's id or title, an app id, "
         "managed/ID, pytorchjob/NAME or trainjob/NAME.",
+        autocompletion=completion.targets,
     ),
 ]
 JobId = Annotated[
@@ -24,7 +27,13 @@ JobId = Annotated[
     Option("--job", metavar="N", help="The job's id on the cluster; else its latest job."),
 ]
 Task = Annotated[
-    str | None, Option("--task", metavar="TASK", help="The experiment's task, by name or index.")
+    str | None,
+    Option(
+        "--task",
+        metavar="TASK",
+        help="The experiment's task, by name or index.",
+        autocompletion=completion.tasks,
+    ),
 ]
 Output = Annotated[Format, Option("--output", "-o", metavar="text|json", help="The output format.")]
 Namespace = Annotated[

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import yaml
 
-from ..model import Identity, Json
+from ..model import Identity, JobStatus, Json
 
 EXPERIMENT_ANNOTATION = "nemo-run/experiment-id"
 TITLE_ANNOTATION = "nemo-run/experiment-title"
@@ -17,6 +17,13 @@ TASK_ANNOTATION = "nemo-run/task"
 # NeMo Run's own id for an experiment: its title, and the time in seconds or nanoseconds.
 _DEFAULT_ID = r"(?P<id>(?P<title>[^/]+)_1[0-9]{9}(?:[0-9]{9})?)"
 _TASK_FOLDER = re.compile(rf"/{_DEFAULT_ID}/(?P<task>[^/]+)/")
+
+
+def named(job: JobStatus, launch: Identity | JobStatus) -> JobStatus:
+    """Return the job with the launch's experiment and task, unless it has its own."""
+    if job.experiment or not launch.experiment:
+        return job
+    return replace(job, experiment=launch.experiment, task=launch.task)
 
 
 def from_executor(identity: Identity, task: str | None, executor_yaml: str | None) -> Identity:

@@ -8,16 +8,17 @@ from __future__ import annotations
 import contextlib
 import difflib
 import functools
+import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ..archive import recent
 from ..kinds import registry
 from ..kinds.protocols import HostWatcher
-from ..kinds.query import Access
-from ..model import Json
+from ..kinds.query import Access, ListQuery
+from ..model import Identity, Json
 from ..model.errors import (
     AmbiguousTargetError,
     CannotAskError,
@@ -26,7 +27,8 @@ from ..model.errors import (
     UsageError,
 )
 from ..streams import retry, scope
-from . import experiments
+from ..tracking import listing
+from . import experiments, fiddle
 
 _TITLES_OPENED = 200
 _IDS_OF_A_TITLE = 200
@@ -59,6 +61,18 @@ def known(start: str = "") -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def tasks(target: str) -> list[str]:
+    """Return the tasks of the experiment with that id or title.
+
+    `Experiment.tasks` may read the whole record to find their handles, which are not needed here.
+    """
+    for experiment in experiments.by_id(target) or experiments.by_title(target):
+        with contextlib.suppress(OSError, *fiddle.MALFORMED):
+            pairs = json.loads((experiment.folder / "_TASKS").read_bytes())
+            return [str(fiddle.Node.decode(job).values()["id"]) for job, _ in pairs]
+    return [pin.task for pin in recent.pins(target) if pin.task and pin.experiment == target]
+
+
 def near(word: str, candidates: Iterable[str]) -> list[str]:
     """Return the few candidates that the word may be a slip for, the likeliest first."""
     if len(word) > _LONGEST_NAME:
@@ -82,24 +96,30 @@ def suggesting(target: str, access: Access) -> Iterator[None]:
     except AmbiguousTargetError:
         raise
     except (NotFoundError, UsageError) as error:
-        error.args = (f"{error}{did_you_mean(_suggestions(target.strip(), access))}",)
+        error.args = (f"{error}{_suggestions(target.strip(), access)}",)
         raise
 
 
-def _suggestions(target: str, access: Access) -> list[str]:
+def _suggestions(target: str, access: Access) -> str:
     if not target or len(target) > _LONGEST_NAME or os.path.isabs(target) or "://" in target:
-        return []
+        return ""
     local = known(target[:_SHORTEST_PART])
     if target in local:  # The fault is not in its spelling.
-        return []
-    live = _live(access)
-    return [] if target in live else near(target, [*live, *local])
+        return ""
+    live = _in_time(lambda: _names_of_hosts(access))
+    if target in live:
+        return ""
+    if live and _TIME_IN_AN_ID.search(target):
+        jobs = _in_time(lambda: _jobs_of_experiment(target, access))
+        if jobs:
+            return "".join(jobs[-_MOST_SUGGESTED:])
+    return did_you_mean(near(target, [*live, *local]))
 
 
-def _live(access: Access) -> list[str]:
-    """Return the names in the namespace. The error is not held up for long, nor replaced."""
+def _in_time(ask: Callable[[], list[str]]) -> list[str]:
+    """The error that is being answered is not held up for long, nor replaced."""
     with contextlib.suppress(TrackingError):
-        return scope.within(_LIVE_SECONDS, lambda: _names_of_hosts(access), CannotAskError)
+        return scope.within(_LIVE_SECONDS, ask, CannotAskError)
     return []
 
 
@@ -120,6 +140,18 @@ def _names_of_hosts(access: Access) -> list[str]:
                 for name in source.host_names(host["metadata"])[:1]:
                     names.append(name if kind.parse_target(name) else kind.target(name, None))
     return names
+
+
+def _jobs_of_experiment(experiment: str, access: Access) -> list[str]:
+    """`ls` shows other people's experiments, which without a recorder only their jobs know of."""
+    lines = []
+    for job in listing.in_the_cluster(ListQuery(access)).reading:
+        if job.experiment == experiment:
+            identity = Identity(kind=job.kind, cluster=job.cluster, job_id=job.job_id)
+            lines.append(
+                f"\n  Its task {job.task} is: {registry.get(job.kind).exact_target(identity)}"
+            )
+    return lines
 
 
 def _likeness(word: str, name: str) -> float:

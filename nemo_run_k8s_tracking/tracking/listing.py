@@ -2,45 +2,93 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..kinds import registry
 from ..kinds.protocols import Kind, Lister
 from ..kinds.query import ListQuery
 from ..model import Identity, JobStatus
-from ..model.answers import Answer, Found, Obstacle, Quality, error_from, is_unreachable
+from ..model.answers import Answer, Found, Miss, Obstacle, Quality, error_from, is_unreachable
 from ..model.errors import CannotAskError
-from ..streams import notices, scope
-from . import choice, stored_listing
+from ..streams import scope
+from . import activity, choice, stored_listing
+from .job_filter import JobFilter
 
 Listed = Sequence[Found[JobStatus]]
 
 
-def list_jobs(query: ListQuery, include_gone: bool = False) -> list[JobStatus]:
+@dataclass(frozen=True)
+class Listing:
+    """The jobs at one moment. `remarks` say what the list lacks."""
+
+    jobs: Sequence[JobStatus]
+    filtered_out: Sequence[JobStatus]
+    remarks: Sequence[str]
+    taken_at: float
+
+
+def take(query: ListQuery, include_gone: bool, wanted: JobFilter) -> Listing:
+    """Raises CannotAskError if no source can answer."""
+    found = _present(query, include_gone)
+    if include_gone:
+        jobs = stored_listing.merged(found.reading, stored_listing.in_the_record(query))
+        jobs.sort(key=stored_listing.submitted_at, reverse=True)
+    else:
+        jobs = sorted(found.reading, key=_place)
+    now = time.time()
+    passing = [job for job in jobs if wanted.passes(job, now)]
+    return Listing(
+        jobs=activity.observe_listed(passing, query.access),
+        filtered_out=[job for job in jobs if not wanted.passes(job, now)],
+        remarks=found.remarks,
+        taken_at=now,
+    )
+
+
+def _place(job: JobStatus) -> tuple[str, str, int]:
+    return job.namespace or "", job.cluster, job.job_id or 0
+
+
+def _present(query: ListQuery, include_gone: bool) -> Found[list[JobStatus]]:
     """A recorder stands in for what could not be read, and knows the jobs that have gone."""
     try:
-        jobs = _in_the_cluster(query)
+        found = in_the_cluster(query)
     except CannotAskError as error:
-        recorded = stored_listing.at_recorder(query, include_gone)
-        if recorded is None:
-            raise
-        if query.all_namespaces:
-            notices.say(f"listing only what one recorder has, since {error}")
-        jobs = []
-    else:
-        is_wanted = include_gone or any(map(stored_listing.is_a_guess, jobs))
-        recorded = stored_listing.at_recorder(query, include_gone) if is_wanted else None
-    jobs = stored_listing.merged(jobs, recorded or [])
-    if not include_gone:
-        return sorted(jobs, key=lambda job: (job.namespace or "", job.cluster, job.job_id or 0))
-    jobs = stored_listing.merged(jobs, stored_listing.in_the_record(query))
-    return sorted(jobs, key=stored_listing.submitted_at, reverse=True)
+        return _at_recorder_alone(query, include_gone, error)
+    jobs = stored_listing.named_by_pins(found.reading)
+    needs_rows = include_gone or any(map(stored_listing.is_a_guess, jobs))
+    if not (needs_rows or stored_listing.has_lost_names(jobs)):
+        return found.giving(jobs)
+    recorded = stored_listing.at_recorder(query, include_gone)
+    if isinstance(recorded, Found):
+        add = stored_listing.merged if needs_rows else stored_listing.completed
+        return found.giving(add(jobs, recorded.reading))
+    remarks = _without_recorder(recorded) if needs_rows else ()
+    return Found(jobs, remarks=(*found.remarks, *remarks))
 
 
-def _in_the_cluster(query: ListQuery) -> list[JobStatus]:
-    once = notices.Once()
+def _at_recorder_alone(
+    query: ListQuery, include_gone: bool, error: CannotAskError
+) -> Found[list[JobStatus]]:
+    recorded = stored_listing.at_recorder(query, include_gone)
+    if not isinstance(recorded, Found):
+        error.args = ("\n  ".join((str(error), *_without_recorder(recorded))),)
+        raise error
+    remark = f"listing only what one recorder has, since {error}"
+    return Found(recorded.reading, remarks=(remark,) if query.all_namespaces else ())
+
+
+def _without_recorder(miss: Miss) -> tuple[str, ...]:
+    if is_unreachable(miss, Obstacle.NOT_CONFIGURED):
+        return ()
+    return (f"the recorder's jobs are left out: {miss.message}",)
+
+
+def in_the_cluster(query: ListQuery) -> Found[list[JobStatus]]:
+    remarks: dict[str, str] = {}  # by their subject, so that each is made once
     by_kind = scope.parallel_map(lambda kind: _of_kind(kind, query), registry.KINDS)
     # Once another source has stood in for Kubernetes, the kinds that only it knows are left out.
     has_fallen_back = any(
@@ -51,15 +99,14 @@ def _in_the_cluster(query: ListQuery) -> list[JobStatus]:
         answer = choice.choose(answers)
         if isinstance(answer, Found):
             for miss in choice.passed_over(answers, answer):
-                once.say(choice.fallback_notice(miss, answer), key=miss.source)
+                remarks.setdefault(miss.source, choice.fallback_notice(miss, answer))
             jobs += [each.reading for each in answer.reading]
-            for remark in answer.remarks:
-                once.say(remark)
+            remarks |= {remark: remark for remark in answer.remarks}
         elif not has_fallen_back:
             raise error_from(answer, "cannot list the jobs")
         elif not is_unreachable(answer, Obstacle.NOT_CONFIGURED):
-            once.say(f"jobs of the kind {kind.name} are left out: {answer.message}")
-    return jobs
+            remarks[kind.name] = f"jobs of the kind {kind.name} are left out: {answer.message}"
+    return Found(jobs, remarks=tuple(remarks.values()))
 
 
 def _of_kind(kind: Kind, query: ListQuery) -> list[Answer[Listed]]:

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..archive import jobs as stored_jobs
-from ..kinds import registry
+from ..archive.wire import Recorded
+from ..identity import Match, SeenJob, match
+from ..kinds import launches, registry
 from ..kinds.query import ListQuery
-from ..model import JobStatus, State
-from ..model.answers import Found, Obstacle, is_unreachable
-from ..streams import notices
+from ..model import Identity, JobStatus, State
+from ..model.answers import Answer, Found
 from .recorded import source
 
 
-def at_recorder(query: ListQuery, include_gone: bool) -> list[JobStatus] | None:
-    """Return None if there is none, or it cannot be asked."""
+def at_recorder(query: ListQuery, include_gone: bool) -> Answer[list[JobStatus]]:
     answer = source.SOURCE.list_jobs(query, include_gone)
     if not isinstance(answer, Found):
-        if not is_unreachable(answer, Obstacle.NOT_CONFIGURED):
-            notices.say(f"the recorder's jobs are left out: {answer.message}")
-        return None
-    return [
-        source.status_of(job) if job.is_current else _outdated(source.status_of(job))
-        for job in answer.reading
-    ]
+        return answer
+    return Found([_of_recording(job) for job in answer.reading])
+
+
+def _of_recording(job: Recorded) -> JobStatus:
+    status = launches.named(source.status_of(job), job.identity)
+    return status if job.is_current else _outdated(status)
 
 
 def in_the_record(query: ListQuery) -> list[JobStatus]:
@@ -42,7 +44,67 @@ def in_the_record(query: ListQuery) -> list[JobStatus]:
 
 def _end_of(entry: stored_jobs.Entry) -> JobStatus | None:
     end = entry.job.end()
-    return end and replace(end, namespace=end.namespace or entry.identity.namespace)
+    if not end:
+        return None
+    end = replace(end, namespace=end.namespace or entry.identity.namespace)
+    if not _names_its_launch(entry.identity):
+        return replace(end, experiment=None, task=None)
+    return launches.named(end, entry.identity)
+
+
+def named_by_pins(jobs: Sequence[JobStatus]) -> list[JobStatus]:
+    """Add the experiment and the task of each job that this machine has launched or asked about."""
+
+    @functools.cache
+    def pins_of(kind: str, target: str) -> dict[int | None, list[Identity]]:
+        by_job_id = defaultdict(list)
+        name = registry.get(kind).parse_target(target)
+        for entry in stored_jobs.named(name) if name else []:
+            if _names_its_launch(entry.identity):
+                by_job_id[entry.identity.job_id].append(entry.identity)
+        return by_job_id
+
+    def named(job: JobStatus) -> JobStatus:
+        if job.experiment or job.submitted_at is None:
+            return job
+        target = registry.get(job.kind).target(job.cluster, job.job_id)
+        for pin in pins_of(job.kind, target).get(job.job_id, []):
+            seen = SeenJob(job_id=job.job_id, submitted_at=job.submitted_at)
+            is_pinned_here = pin.submitted_at and pin.namespace in (
+                None,
+                job.namespace or pin.namespace,
+            )
+            if is_pinned_here and match(pin, seen) is Match.SAME:
+                return launches.named(job, pin)
+        return job
+
+    return [named(job) for job in jobs]
+
+
+def _names_its_launch(pin: Identity) -> bool:
+    """An app id that was only typed is pinned to whichever job had its names."""
+    return bool(pin.experiment and (pin.launched_before or not pin.app_id))
+
+
+def has_lost_names(jobs: Sequence[JobStatus]) -> bool:
+    """Whether a later launch may have written over what named a job's experiment in its pod."""
+    counts = Counter((job.namespace, job.cluster, job.name) for job in jobs)
+    return any(
+        not job.experiment and counts[job.namespace, job.cluster, job.name] > 1 for job in jobs
+    )
+
+
+def completed(jobs: Sequence[JobStatus], stored: Sequence[JobStatus]) -> list[JobStatus]:
+    """Give the jobs the recording, the experiment and the task that they are stored with."""
+    by_key = {key(job): job for job in stored}
+
+    def complete(job: JobStatus) -> JobStatus:
+        twin = by_key.get(key(job))
+        if not twin:
+            return job
+        return launches.named(replace(job, recording=job.recording or twin.recording), twin)
+
+    return [complete(job) for job in jobs]
 
 
 def is_a_guess(job: JobStatus) -> bool:
@@ -58,10 +120,8 @@ def merged(jobs: Sequence[JobStatus], stored: Sequence[JobStatus]) -> list[JobSt
         for job in jobs
         if not (is_a_guess(job) and any((job.namespace, pod.name) in pods for pod in job.pods))
     ]
-    recordings = {_key(job): job.recording for job in stored}
-    kept = [replace(job, recording=job.recording or recordings.get(_key(job))) for job in kept]
-    listed = set(map(_key, kept))
-    return kept + [job for job in stored if _key(job) not in listed]
+    listed = set(map(key, kept))
+    return completed(kept, stored) + [job for job in stored if key(job) not in listed]
 
 
 def submitted_at(job: JobStatus) -> float:
@@ -69,7 +129,8 @@ def submitted_at(job: JobStatus) -> float:
     return job.submitted_at or job.started_at or min(created, default=0)
 
 
-def _key(job: JobStatus) -> tuple[object, ...]:
+def key(job: JobStatus) -> tuple[object, ...]:
+    """Return what is the same in every reading of one job."""
     kind = registry.get(job.kind)
     # A managed job's time of submission differs from source to source.
     has_own_time = kind.has_job_ids or job.job_id is None

@@ -8,6 +8,8 @@ import pty
 import subprocess
 import sys
 
+from .processes import Running
+
 # Opening a terminal makes it the controlling one of a new session. macOS has to be asked.
 _TAKE_TERMINAL = """
 import fcntl, os, sys, termios
@@ -39,3 +41,10 @@ def answer_prompt(
                 if shown.endswith(prompt.encode()):
                     terminal.write(f"{reply}\n".encode())
     return process.returncode, shown.decode()
+
+
+def on_a_terminal(*command: object, columns: int = 80, **env: str) -> Running:
+    """Start it on a terminal of 24 lines, all of whose output is the result's stdout."""
+    program = "import pty, sys; pty.spawn(sys.argv[1:])"
+    size = {"COLUMNS": str(columns), "LINES": "24", "TERM": "xterm"}
+    return Running("python", "-c", program, *command, env=size | env)

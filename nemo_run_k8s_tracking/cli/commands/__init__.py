@@ -10,14 +10,13 @@ from . import cancel, doctor, logs, ls, pod_logs, prune, record, save, stacks, s
 app = typer.Typer(
     help="True state, whole logs and cancel for SkyPilot and Kubeflow jobs on Kubernetes.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(ls.ls)
 app.command()(status.status)
-app.command()(why.why)
+app.command(short_help="Say why a job failed, and on which node and rank.")(why.why)
 app.command()(stacks.stacks)
 app.command()(logs.logs)
 app.command()(wait.wait)
@@ -26,11 +25,11 @@ app.command()(save.save)
 app.command("pod-logs")(pod_logs.pod_logs)
 app.command()(record.record)
 app.command()(prune.prune)
-app.command()(doctor.doctor)
+app.command(short_help="Check the set-up, and name each fix.")(doctor.doctor)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(context: typer.Context, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
         from importlib.metadata import version
 
         print(version("nemo-run-k8s-tracking"))

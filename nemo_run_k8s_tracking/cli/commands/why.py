@@ -9,7 +9,7 @@ from ... import targets
 from ...kinds.query import Access
 from ...model.errors import UsageError
 from ...tracking import diagnosing
-from .. import output
+from .. import completion, output
 from ..options import Context, Format, JobId, Kubeconfig, Namespace, Output, Task
 
 
@@ -19,6 +19,7 @@ def why(
         Argument(
             metavar="TARGET | FILE...",
             help="A job, as for status; or with --logs, one log file for each node.",
+            autocompletion=completion.targets,
         ),
     ],
     logs: Annotated[

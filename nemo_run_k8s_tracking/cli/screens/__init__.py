@@ -4,7 +4,6 @@ Rich takes a while to import, so a command imports this only when it has a scree
 """
 
 from .doctor import check
-from .jobs import listing
 from .live import live_state, progress_bar
 from .status import last_lines, status
 from .why import diagnosis, evidence
@@ -14,7 +13,6 @@ __all__ = [
     "diagnosis",
     "evidence",
     "last_lines",
-    "listing",
     "live_state",
     "progress_bar",
     "status",

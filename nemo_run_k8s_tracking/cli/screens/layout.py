@@ -5,6 +5,7 @@ Names and messages come from the cluster, so all of it is plain Text, never mark
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ from rich.text import Text
 
 from ...model import JobStatus, State
 from ...streams import notices
+from ..exit_codes import BROKEN_PIPE
 
 PLAIN = "not bold default"
 STATE_STYLES = {
@@ -28,6 +30,19 @@ STATE_STYLES = {
 _COLUMN_GAP = 2
 
 
+class Screen(Console):
+    def on_broken_pipe(self) -> None:
+        """Exit with our code for it, and not with Rich's."""
+        with contextlib.suppress(SystemExit):
+            super().on_broken_pipe()
+        raise SystemExit(BROKEN_PIPE)
+
+
+def width() -> int:
+    """Return the terminal's. A pipe has room for any line."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
 def text(value: object, style: str = "") -> Text:
     return Text(notices.printable(str(value)).replace("\n", " "), style)
 
@@ -37,7 +52,7 @@ def show(*rows: Text, wrap: bool = False) -> None:
 
     Only prose on a terminal is wrapped, so commands can be copied and pipes get whole lines.
     """
-    console = Console(highlight=False)
+    console = Screen(highlight=False)
     console.print(Text("\n").join(rows), soft_wrap=not (wrap and sys.stdout.isatty()))
 
 
@@ -62,23 +77,43 @@ def columns(rows: list[list[Text]]) -> list[Text]:
 
     A name is never cut: where a row is too wide, the widest cell gets its own line.
     """
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    excess = sum(widths) + _COLUMN_GAP * (len(widths) - 1) - shutil.get_terminal_size().columns
+    widths = widths_of(rows)
+    excess = span(widths) - width()
     widest = max(range(len(widths) - 1), key=widths.__getitem__)
-    if sys.stdout.isatty() and 0 < excess <= widths[widest] - len(rows[0][widest]):
+    if 0 < excess <= widths[widest] - rows[0][widest].cell_len:
         widths[widest] -= excess
-    return [_aligned(row, widths) for row in rows]
+    return [aligned(row, widths) for row in rows]
 
 
-def _aligned(row: list[Text], widths: list[int]) -> Text:
+def widths_of(rows: Iterable[list[Text]]) -> list[int]:
+    return [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+
+
+def span(widths: Sequence[int]) -> int:
+    """Return the width of a table with those columns."""
+    return sum(widths) + _COLUMN_GAP * (len(widths) - 1)
+
+
+def aligned(row: list[Text], widths: Sequence[int]) -> Text:
     line = Text()
     column_start = 0
-    for cell, width in zip(row[:-1], widths, strict=False):
-        column_start += width + _COLUMN_GAP
+    for cell, room in zip(row[:-1], widths, strict=False):
+        column_start += room + _COLUMN_GAP
         line.append_text(cell)
-        line.append(
-            " " * (width - len(cell) + _COLUMN_GAP)
-            if len(cell) <= width
-            else "\n" + " " * column_start
-        )
+        spare = room - cell.cell_len
+        line.append(" " * (spare + _COLUMN_GAP) if spare >= 0 else "\n" + " " * column_start)
     return line.append_text(row[-1])
+
+
+def flowed(
+    parts: Iterable[Text], indent: str = "", later_indent: str = "", gap: str = "  "
+) -> list[Text]:
+    """Put as many parts on a line as fit, and break none."""
+    room = width()
+    lines: list[Text] = []
+    for part in parts:
+        if lines and lines[-1].cell_len + len(gap) + part.cell_len <= room:
+            lines[-1].append(gap).append_text(part)
+        else:
+            lines.append(Text(later_indent if lines else indent).append_text(part))
+    return lines

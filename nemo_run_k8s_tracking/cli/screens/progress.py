@@ -27,3 +27,10 @@ def parts(job: JobStatus, age_format: str = "{}") -> dict[str, str | None]:
         if written_at
         else None,
     }
+
+
+def duration(job: JobStatus) -> str | None:
+    """Return how long it ran, or has run so far."""
+    if not job.started_at or (job.finished and not job.ended_at):
+        return None
+    return times.age((job.ended_at or time.time()) - job.started_at)

@@ -73,15 +73,13 @@ def _facts(job: JobStatus) -> dict[str, object]:
     submitted = None
     if job.submitted_at:
         submitted = f"{times.rfc3339(job.submitted_at)} ({times.age(now - job.submitted_at)} ago)"
-    ran_for = None
-    if job.started_at and (job.ended_at or not job.finished):
-        ran_for = times.age((job.ended_at or now) - job.started_at)
     return {
         "Job": title,
+        "Experiment": job.experiment,
         "Namespace": job.namespace,
         "User": job.user,
         "Submitted": submitted,
-        "Ran for": ran_for,
+        "Ran for": progress.duration(job),
         **progress.parts(job, "{} ago"),
         kind.restarts_are_called: job.restarts,
         "Source": job.source,

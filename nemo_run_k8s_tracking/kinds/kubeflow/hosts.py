@@ -36,11 +36,15 @@ class Hosts:
         yield Found([Hosted(launches.from_resource(job, annotations, command))])
 
     def _command(self, access: Access, job: Identity) -> list[str]:
-        """Return a TrainJob's. NeMo Run launches no other kind by itself."""
         try:
             resource = access.api().get(
                 self.operator.path(job.namespace, job.cluster), retry.FOLLOWER
             )
         except NotFoundError:
             return []
-        return list(resource.get("spec", {}).get("trainer", {}).get("command") or [])
+        return command_of(resource)
+
+
+def command_of(resource: Json) -> list[str]:
+    """Return a TrainJob's. NeMo Run launches no other kind by itself."""
+    return list(resource.get("spec", {}).get("trainer", {}).get("command") or [])

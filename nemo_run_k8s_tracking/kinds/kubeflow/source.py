@@ -14,10 +14,12 @@ from ...model import JobStatus, Json, State
 from ...model.answers import Absent, Answer, Facts, Found, Quality, Refused
 from ...model.errors import ForbiddenError, NotFoundError, RejectedError
 from ...streams import retry, scope
+from .. import launches
 from ..container_log import ContainerLogs
 from ..protocols import KUBERNETES, Log, answering
 from ..query import ListQuery, LogRequest, Query
 from . import reading
+from .hosts import command_of
 from .memory import Memory
 from .operators import Operator, is_member, rank_of
 from .replica_logs import FollowedLog, LogOfAllReplicas, Members
@@ -195,7 +197,10 @@ class Resources:
         for resource in resources:
             job = operator.identity_of(resource)
             members = [pod for pod in labelled[job.namespace, job.cluster] if is_member(job, pod)]
-            jobs.append(Found(status_of(operator, resource, members)))
+            launch = launches.from_resource(
+                job, pods.annotations_of(resource), command_of(resource)
+            )
+            jobs.append(Found(launches.named(status_of(operator, resource, members), launch)))
         return Found(jobs)
 
     def _members(self, query: Query, resource: Json, rank: int | None = None) -> Members:

@@ -38,7 +38,7 @@ class History:
         return self.cluster.head is not None and is_running(self.cluster.head)
 
     def updated(self, message: Json) -> History:
-        news = replace(Table.parse(message), now=None)
+        news = replace(Table.parse(message), now=None, executors=())
         rows = {row.job_id: row for row in (*(self.table.rows or ()), *(news.rows or ()))}
         table = replace(news, rows=tuple(rows.values())) if rows else news
         executors = {**self.executors, **dict(message.get("executors", ()))}

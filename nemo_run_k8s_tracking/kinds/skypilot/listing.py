@@ -9,6 +9,7 @@ from ...kube.api import Api
 from ...model import Identity, JobStatus, Json, State
 from ...model.answers import Facts, Found, Quality
 from ...streams import retry, scope
+from .. import launches
 from . import search, snapshot
 from .cluster import KIND, Cluster, label_of, runs_skypilot
 from .snapshot import Snapshot
@@ -34,9 +35,11 @@ def jobs_of(api: Api, cluster: Cluster) -> list[Found[JobStatus]]:
     """A cluster whose table is empty or cannot be read still has one entry."""
     if cluster.is_controller:
         return [Found(_controller(cluster))]
-    seen = snapshot.read_table(api, cluster, retry.ONCE, first_id=0)
+    seen = snapshot.read_table(api, cluster, retry.ONCE, "history.read")
     if seen.table.rows:
-        return [Found(replace(seen, row=row).status()) for row in seen.table.rows]
+        executors = dict(seen.table.executors)
+        statuses = [replace(seen, row=row).status() for row in seen.table.rows]
+        return [Found(_with_launch(job, executors.get(job.job_id or 0))) for job in statuses]
     status = seen.status()
     if not seen.table.problem:
         return [Found(status)]
@@ -48,6 +51,13 @@ def jobs_of(api: Api, cluster: Cluster) -> list[Found[JobStatus]]:
             Facts(identity),
         )
     ]
+
+
+def _with_launch(job: JobStatus, executor_yaml: str | None) -> JobStatus:
+    if not executor_yaml:
+        return job
+    identity = Identity(kind=KIND, cluster=job.cluster)
+    return launches.named(job, launches.from_executor(identity, job.name, executor_yaml))
 
 
 def _controller(cluster: Cluster) -> JobStatus:

@@ -47,7 +47,9 @@ def table_request(cluster: Cluster, **wanted: object) -> Json:
     return {**wanted, "controller": cluster.is_numbered}
 
 
-def read_table(api: Api, cluster: Cluster, budget: retry.Budget, **wanted: object) -> Snapshot:
+def read_table(
+    api: Api, cluster: Cluster, budget: retry.Budget, program: str = "table.read", **wanted: object
+) -> Snapshot:
     """Read the cluster's table, or note why that cannot be done."""
     head = cluster.head
     if head is None or not is_running(head):
@@ -55,7 +57,7 @@ def read_table(api: Api, cluster: Cluster, budget: retry.Budget, **wanted: objec
     if pods.terminating(head) or pods.node_is_silent(head):
         budget = retry.ONCE
     try:
-        message = remote.ask(api, head, "table.read", table_request(cluster, **wanted), budget)
+        message = remote.ask(api, head, program, table_request(cluster, **wanted), budget)
     except remote.NoPythonError:
         return Snapshot(cluster, Table())
     except (CannotAskError, NotFoundError) as error:

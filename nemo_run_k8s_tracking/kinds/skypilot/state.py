@@ -61,6 +61,7 @@ class Table:
     run_id: str | None = None  # A managed job's.
     first_lines: tuple[combined.NodeLine, ...] | None = None  # None with no combined log.
     outputs: tuple[Output, ...] = ()  # of the jobs that run
+    executors: tuple[tuple[int, str | None], ...] = ()  # NeMo Run's YAML, by the job's id
     problem: str | None = None
 
     @classmethod
@@ -80,6 +81,7 @@ class Table:
             run_id=message.get("run_id"),
             first_lines=_parse_lines(message.get("first_lines")),
             outputs=tuple(map(Output.parse, message.get("outputs", ()))),
+            executors=tuple(map(tuple, message.get("executors", ()))),
         )
 
     @functools.cached_property

@@ -18,29 +18,41 @@ POLL_SECONDS = 0.25
 HEARTBEAT_SECONDS = 2
 
 
-def executor_of(row: Json, names: dict[int, Json]) -> str | None:
-    """Return the YAML that names the row's experiment, and none of the rest: that holds secrets.
+def executors(rows: list[Json]) -> dict[int, str]:
+    """Return for some of the jobs the YAML that names their experiment.
 
     Each launch writes over the file of its task, so it describes only the first job of that name
     to be submitted after it arrived.
     """
-    for folder in NEMO_RUN_CONFIGS:
-        path = os.path.join(os.path.expanduser(folder), f"{row['job_name']}_executor.yaml")
-        try:
-            arrived_at = os.stat(path).st_ctime
-        except (OSError, ValueError):
-            continue
-        since = [
-            job_id
-            for job_id, each in names.items()
-            if each["job_name"] == row["job_name"] and (each["submitted_at"] or 0) >= arrived_at
-        ]
-        if since and min(since) == row["job_id"]:
-            entries = re.findall(
-                rb"(?m)^(?:experiment_id|job_dir):.*\n(?: .*\n)*", common.read(path)
-            )
-            return b"".join(entries).decode(errors="replace")
-    return None
+    by_name: dict[str, list[Json]] = {}
+    for row in rows:
+        by_name.setdefault(row.get("job_name") or "", []).append(row)
+    found: dict[int, str] = {}
+    for name, namesakes in by_name.items():
+        for folder in NEMO_RUN_CONFIGS:
+            path = os.path.join(os.path.expanduser(folder), f"{name}_executor.yaml")
+            try:
+                arrived_at = os.stat(path).st_ctime
+            except (OSError, ValueError):
+                continue
+            since = [
+                row["job_id"] for row in namesakes if (row.get("submitted_at") or 0) >= arrived_at
+            ]
+            if since:
+                found.setdefault(min(since), naming_entries(path))
+    return found
+
+
+def naming_entries(path: str) -> str:
+    """The rest of the file holds secrets, and stays in the pod."""
+    entries = re.findall(rb"(?m)^(?:experiment_id|job_dir):.*\n(?: .*\n)*", common.read(path))
+    return b"".join(entries).decode(errors="replace")
+
+
+def read(request: Json) -> None:
+    """Send every row once."""
+    found = table.with_outputs(table.snapshot(dict(request, first_id=0)))
+    common.send(dict(found, executors=list(executors(found.get("rows") or []).items())))
 
 
 def watch(request: Json) -> None:
@@ -57,8 +69,9 @@ def watch(request: Json) -> None:
         if changed or current != last or time.monotonic() - sent_at >= HEARTBEAT_SECONDS:
             new = [row for row in changed if row["job_id"] not in sent]
             sent.update((row["job_id"], row) for row in changed)
-            executors = [[row["job_id"], executor_of(row, sent)] for row in new]
-            message = dict(current, executors=executors, now=time.time())
+            named = executors(list(sent.values())) if new else {}
+            of_new = [[row["job_id"], named.get(row["job_id"])] for row in new]
+            message = dict(current, executors=of_new, now=time.time())
             if rows:
                 message["rows"] = changed
             common.send(message)

@@ -139,10 +139,13 @@ def latest_output(row: Json) -> Json:
     return {"job_id": row["job_id"], "tails": tails, "written_at": max(times, default=None)}
 
 
-def read(request: Json) -> None:
-    found = snapshot(request)
+def with_outputs(found: Json) -> Json:
     running = [row for row in found.get("rows") or [] if row["status"] in WRITING]
-    common.send(dict(found, outputs=[latest_output(row) for row in running], now=time.time()))
+    return dict(found, outputs=[latest_output(row) for row in running], now=time.time())
+
+
+def read(request: Json) -> None:
+    common.send(with_outputs(snapshot(request)))
 
 
 def watch(request: Json) -> None:
