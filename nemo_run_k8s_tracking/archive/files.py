@@ -29,7 +29,7 @@ class UnreadableError(OSError):
 
 
 class DamagedError(UnreadableError):
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path | str) -> None:
         super().__init__(f"{file} is damaged; delete it")
 
 
@@ -66,10 +66,11 @@ def safe_name(text: str, distinction: object = None) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', text)[:60]}-{digest}"
 
 
-def read(file: Path, parse: Callable[[Json], T]) -> T | None:
+def read(file: Path | str, parse: Callable[[Json], T]) -> T | None:
     """Return what `parse` makes of the file, or None if there is none. Raises UnreadableError."""
     try:
-        document = json.loads(file.read_bytes())
+        with open(file, "rb", buffering=0) as stream:
+            document = json.loads(stream.read())
         if document["format"] > FORMAT:
             raise UnreadableError(f"{file} is from a later release; upgrade nemo-run-k8s-tracking")
         return parse(document)

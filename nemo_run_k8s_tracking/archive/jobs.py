@@ -30,7 +30,7 @@ class StoredJob:
     @classmethod
     def new(cls, identity: Identity) -> StoredJob:
         """Return where the job would be stored. Nothing is written yet."""
-        moment = identity.submitted_at or identity.launched_before or 0
+        moment = _moment_of(identity)
         title = f"{identity.job_id or 0}-{int(moment)}"
         name = files.safe_name(title, [moment, identity.uid, identity.app_id])
         return cls(_folder_of(identity) / name)
@@ -38,16 +38,16 @@ class StoredJob:
     @property
     def id(self) -> str:
         """What a recorder calls it."""
-        name = os.fsencode(f"{self.folder.parent.name}/{self.folder.name}")
+        name = os.fsencode("/".join(self.folder.parts[-2:]))
         return hashlib.sha256(name).hexdigest()[:16]
 
     @property
     def is_recorded(self) -> bool:
-        return os.path.exists(self.folder / RECORDER_NOTES)
+        return os.path.exists(self.path_of(RECORDER_NOTES))
 
     @property
     def exists(self) -> bool:
-        return os.path.exists(self.folder / "pin.json")
+        return os.path.exists(self.path_of("pin.json"))
 
     @property
     def logs(self) -> Path:
@@ -56,13 +56,15 @@ class StoredJob:
     @property
     def is_gone(self) -> bool:
         """Whether it was seen to be gone after its end, so that no source has more to tell."""
-        return os.path.exists(self.folder / "gone.json")
+        return os.path.exists(self.path_of("gone.json"))
+
+    def path_of(self, name: str) -> str:
+        """It is text, since a listing reads every job, and a Path costs as much as the read."""
+        return f"{self.folder}/{name}"
 
     def identity(self) -> Identity | None:
         with best_effort():
-            return files.read(
-                self.folder / "pin.json", lambda document: checked(Identity, document)
-            )
+            return files.read(self.path_of("pin.json"), _parse_identity)
         return None
 
     def end(self) -> JobStatus | None:
@@ -104,7 +106,7 @@ class StoredJob:
     def set_damage_aside(self) -> None:
         """Rename each damaged file, so that what is learned of the job can be stored again."""
         parsers: dict[str, Callable[[Json], object]] = {
-            "pin.json": lambda document: checked(Identity, document),
+            "pin.json": _parse_identity,
             "end.json": parse_status,
             "last.json": parse_status,
         }
@@ -120,7 +122,7 @@ class StoredJob:
 
     def _status(self, name: str) -> JobStatus | None:
         with best_effort():
-            return files.read(self.folder / name, parse_status)
+            return files.read(self.path_of(name), parse_status)
         return None
 
 
@@ -163,19 +165,25 @@ def _entries(root: Path, pattern: str) -> list[Entry]:
         for job in map(StoredJob, root.glob(pattern)):
             if job.exists and (identity := job.identity()):
                 entries.append(Entry(job, identity))
-    return sorted(entries, key=_age, reverse=True)
+    return sorted(entries, key=lambda entry: _moment_of(entry.identity), reverse=True)
 
 
-def _age(entry: Entry) -> float:
-    return entry.identity.submitted_at or entry.identity.launched_before or 0
+def _moment_of(identity: Identity) -> float:
+    return identity.submitted_at or identity.launched_before or 0
 
 
 def _folder_of(identity: Identity) -> Path:
     return files.home() / "jobs" / files.safe_name(identity.cluster, identity.kind)
 
 
+def _parse_identity(document: Json) -> Identity:
+    return checked(Identity, document)
+
+
 def parse_status(document: Json) -> JobStatus:
-    plain = {key: value for key, value in document.items() if key not in ("pods", "notes")}
+    plain = dict(document)
+    plain.pop("pods", None)
+    plain.pop("notes", None)
     parsed = {
         "state": State(document["state"]),
         "cause": _if_sound(parse_diagnosis, document.get("cause")),

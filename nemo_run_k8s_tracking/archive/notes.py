@@ -58,7 +58,7 @@ class RecordNotes:
 
 def of_job(job: StoredJob) -> JobNotes | None:
     """Return None if no recorder has seen the job. Raises OSError."""
-    return files.read(job.folder / RECORDER_NOTES, JobNotes.parse)
+    return files.read(job.path_of(RECORDER_NOTES), JobNotes.parse)
 
 
 def save_of_job(job: StoredJob, notes: JobNotes) -> None:
