@@ -1,6 +1,7 @@
 """A real recorder process on the fake API server, and those who read through it."""
 
 import contextlib
+import sys
 import time
 
 import pytest
@@ -330,6 +331,18 @@ def test_odd_pods_and_damaged_entries_stop_nothing_else(api, sky, start_recorder
     assert "cannot watch ml/broken-1a2b3c4d-head: the job table cannot be read" in recorder.said
     assert "cannot watch ml/odd-1a2b3c4d-head" in recorder.said
     assert "Traceback" not in recorder.said
+
+
+def test_it_is_ready_as_soon_as_an_empty_cluster_has_answered(api):
+    """And not only at its next round, which is put off here."""
+    script = (
+        "from nemo_run_k8s_tracking import cli\n"
+        "from nemo_run_k8s_tracking.recorder import service\n"
+        "service._ROUND_SECONDS = 3600\n"
+        "cli.main()"
+    )
+    with Running(sys.executable, "-c", script, "record") as recorder:
+        recorder.expect("nemo-k8s: recording ")
 
 
 def test_it_watches_and_only_reads_and_a_second_one_is_refused(api, sky, start_recorder):

@@ -72,20 +72,26 @@ class Host:
             for answer in source.watch_host(self._context.settings.access, metadata):
                 if isinstance(answer, Found):
                     self._take(answer.reading)
-                    self.blind_since = trouble = None
+                    self.blind_since = None
+                    trouble = None
                 elif not isinstance(answer, Absent):
                     self.blind_since = self.blind_since or time.time()
                     if answer.message != trouble:
                         self._context.report(self._what, answer.message)
                     trouble = answer.message
-                self.has_answered = True
+                self._mark_answered()
         except Exception as error:
             self.blind_since = self.blind_since or time.time()
             self._context.report(self._what, error)
             return False
         finally:
-            self.has_answered = True
+            self._mark_answered()
         return True
+
+    def _mark_answered(self) -> None:
+        if not self.has_answered:
+            self.has_answered = True
+            self._context.wake.set()  # The recorder may now be ready.
 
     def _take(self, hosted: Sequence[Hosted]) -> None:
         before = self.recordings
@@ -94,9 +100,10 @@ class Host:
             if job.is_vacant:
                 continue
             key = (job.identity.job_id, job.identity.submitted_at)
-            recording = (
-                before[key] if key in before else self._collection.begin(job, self.is_watched)
-            )
+            if key in before:
+                recording = before[key]
+            else:
+                recording = self._collection.begin(job, self.is_watched)
             now[key] = recording
             if recording and job.status:
                 recording.hear(job.status)
@@ -138,6 +145,7 @@ class Collection:
         self._context = context
         self._path = path
         self._has_answered = False
+        self._was_listed = False
         self._is_forbidden = False
         self._once = notices.Once()
         context.start(f"watch {path}", self._run)
@@ -153,29 +161,41 @@ class Collection:
         return self._has_answered and all(each.has_answered for each in list(self.hosts.values()))
 
     def _run(self) -> None:
-        was_listed = False
         while True:
             pause = _RETRY_SECONDS
             try:
-                for change in informer.changes(self._context.settings.access.api(), self._path):
-                    self._apply(change)
-                    was_listed = self._has_answered = True
-                    self._is_forbidden = False
-                    self.blind_since = None
-                    self._once.forget("trouble")
+                self._watch()
             except Exception as error:
-                self._is_forbidden = isinstance(error, ForbiddenError)
-                if isinstance(error, NotFoundError | ForbiddenError) and not was_listed:
-                    # Its operator is not installed, or is none of our business.
-                    self.blind_since = None
-                    pause = _NOT_INSTALLED_SECONDS
-                else:
-                    self.blind_since = self.blind_since or time.time()
-                if not isinstance(error, NotFoundError):
-                    why = error if isinstance(error, TrackingError) else repr(error)
-                    self._once.say(f"cannot watch {self._path}: {why}", key="trouble")
-                self._has_answered = True
+                pause = self._on_failure(error)
+                self._mark_answered()
             scope.sleep(pause)
+
+    def _watch(self) -> None:
+        for change in informer.changes(self._context.settings.access.api(), self._path):
+            self._apply(change)
+            self._was_listed = True
+            self._is_forbidden = False
+            self.blind_since = None
+            self._once.forget("trouble")
+            self._mark_answered()
+
+    def _on_failure(self, error: Exception) -> float:
+        """Return the pause before the next try."""
+        self._is_forbidden = isinstance(error, ForbiddenError)
+        if not isinstance(error, NotFoundError):
+            why = error if isinstance(error, TrackingError) else repr(error)
+            self._once.say(f"cannot watch {self._path}: {why}", key="trouble")
+        if isinstance(error, NotFoundError | ForbiddenError) and not self._was_listed:
+            # Its operator is not installed, or is none of our business.
+            self.blind_since = None
+            return _NOT_INSTALLED_SECONDS
+        self.blind_since = self.blind_since or time.time()
+        return _RETRY_SECONDS
+
+    def _mark_answered(self) -> None:
+        if not self._has_answered:
+            self._has_answered = True
+            self._context.wake.set()  # The recorder may now be ready.
 
     def _apply(self, change: Listed | Changed) -> None:
         if isinstance(change, Listed):
