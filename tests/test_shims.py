@@ -21,9 +21,10 @@ import urllib3
 import yaml
 from kubernetes.config.kube_config import KubeConfigMerger
 
-from nemo_run_k8s_tracking.kube import login, plugin, shims
+from nemo_run_k8s_tracking.kube import login, plugin
 from nemo_run_k8s_tracking.kube.api import connect
 from nemo_run_k8s_tracking.kube.logs.request import open_log
+from nemo_run_k8s_tracking.kube.shims import connections, credentials, pools, requests
 from nemo_run_k8s_tracking.streams import retry, scope
 
 from .support import logins
@@ -38,6 +39,12 @@ RELEASE = kubernetes.__version__
 IS_37_OR_LATER = int(RELEASE.split(".")[0]) >= 37
 URLLIB3 = tuple(map(int, urllib3.__version__.split(".")[:2]))
 WATCH = "/api/v1/namespaces/ml/pods?watch=true"
+MODULE_OF = {
+    name: module
+    for module in (connections, credentials, pools, requests)
+    for name, value in vars(module).items()
+    if not name.startswith("_") and getattr(value, "__module__", None) == module.__name__
+}
 
 
 @dataclass
@@ -184,7 +191,7 @@ def a_proxy_url_with_a_password(world):
 @shows("use_tls_context", without=nothing, mended="answered", fault="TransientError")
 def a_certificate_file_that_is_cleaned_away(world):
     # So that the client has its chance.
-    world.patch.setattr(shims, "without_certificates", unchanged)
+    world.patch.setattr(credentials, "without_certificates", unchanged)
     held = connect(None, None)
     held.open("GET", "/version", {}).close()
     (world.api.folder / "ca.crt").unlink()
@@ -194,7 +201,7 @@ def a_certificate_file_that_is_cleaned_away(world):
 
 @shows("TlsSocket.do_handshake", mended="ended", fault="blocked")
 def a_cancel_during_the_handshake(world):
-    world.patch.setattr(shims, "CONNECT_SECONDS", 600)
+    world.patch.setattr(connections, "CONNECT_SECONDS", 600)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         world.api.write_kubeconfig(server=f"https://127.0.0.1:{mute.getsockname()[1]}")
         thread, its_scope = world.start(world.ask)
@@ -244,7 +251,7 @@ def an_idle_connection_that_is_reset_when_used(world):
 @shows("Pool._make_request", mended="ended", fault="blocked")
 def an_idle_connection_that_has_died_in_silence(world):
     world.patch.setattr(login, "READ_SECONDS", 600)
-    world.patch.setattr(shims, "_REUSED_SECONDS", 0.1)
+    world.patch.setattr(pools, "_REUSED_SECONDS", 0.1)
     with Relay(world.api.port) as relay:
         world.ask(world.api.write_kubeconfig(server=f"https://127.0.0.1:{relay.port}"))
         relay.break_open_connections("stall")
@@ -362,19 +369,18 @@ def test_with_the_shim(api, monkeypatch, capfd, caplog, shim):
 @pytest.mark.parametrize("shim", SHIMS)
 def test_without_the_shim(api, monkeypatch, capfd, caplog, shim):
     if shim.without:
-        monkeypatch.setattr(shims, shim.name, shim.without)
+        monkeypatch.setattr(MODULE_OF[shim.name], shim.name, shim.without)
     else:
         owner, method = shim.name.split(".")
-        monkeypatch.delattr(getattr(shims, owner), method)
+        monkeypatch.delattr(getattr(MODULE_OF[owner], owner), method)
     expected = shim.fault if shim.applies else shim.mended
     assert observe(shim, World(api, monkeypatch, capfd, caplog, seconds=0.5)) == expected
 
 
 def test_every_shim_has_a_scenario():
     defined = set()
-    for name, value in vars(shims).items():
-        if name.startswith("_") or getattr(value, "__module__", None) != shims.__name__:
-            continue
+    for name, module in MODULE_OF.items():
+        value = getattr(module, name)
         if inspect.isfunction(value):
             defined.add(name)
         else:

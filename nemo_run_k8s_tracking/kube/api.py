@@ -23,6 +23,7 @@ from ..streams import retry, scope
 from . import failures, lease
 from . import kubeconfig as kubeconfigs
 from .failures import Refusal
+from .headers import JSON, LIST_OF_METADATA
 from .kubeconfig import Context
 from .login import READ_SECONDS as READ_SECONDS
 from .login import Login
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_JSON = "application/json"
-_METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _WARM_UP_SECONDS = 15
 _SHARED_CONTEXTS = 64
@@ -131,14 +130,14 @@ class Api:
         path: str,
         body: Json | None = None,
         *,
-        accept: str = _JSON,
+        accept: str = JSON,
         budget: retry.Budget = retry.PLAIN,
     ) -> Json:
         """Return the answer, retrying within the budget. The body of a PATCH is a merge patch."""
         headers = {
             "Accept": accept,
             "Accept-Encoding": "gzip",
-            "Content-Type": "application/merge-patch+json" if method == "PATCH" else _JSON,
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else JSON,
         }
         return retry.call(lambda: self._read_json(self.open(method, path, headers, body)), budget)
 
@@ -158,7 +157,7 @@ class Api:
     def pages(
         self, path: str, *, metadata_only: bool, budget: retry.Budget, **query: str
     ) -> Iterator[Json]:
-        accept = _METADATA_ONLY if metadata_only else _JSON
+        accept = LIST_OF_METADATA if metadata_only else JSON
         query["limit"] = "2000" if metadata_only else "200"
         while True:
             page = self.call("GET", f"{path}?{urlencode(query)}", accept=accept, budget=budget)

@@ -15,8 +15,10 @@ from typing import Any
 import kubernetes.client
 
 from ..model import Json
-from . import lease, shims, tls
+from . import lease, tls
+from .headers import Headers
 from .kubeconfig import Context
+from .shims import connections, credentials, pools, requests
 
 _USER_AGENT = "nemo-run-k8s-tracking"
 _IDLE_CONNECTIONS = 16
@@ -34,7 +36,7 @@ class Body:
 
     def chunks(self, silence: float) -> Iterator[bytes]:
         """Yield the body to its end. Raises TimeoutError after `silence` quiet seconds."""
-        stream = shims.body_of(self._raw)
+        stream = requests.body_of(self._raw)
         self._lease.set_timeout(silence)
         while data := stream.read1(1 << 18):
             yield data
@@ -43,15 +45,15 @@ class Body:
         self._is_whole = True
 
     def close(self) -> None:
-        shims.release(self._raw, self._lease, is_whole=self._is_whole)
+        requests.release(self._raw, self._lease, is_whole=self._is_whole)
 
 
 class Client:
     """One login and its pool. Safe to share between threads. Each request needs a current lease."""
 
     def __init__(self, context: Context, read_seconds: float) -> None:
-        self._timeout = (shims.CONNECT_SECONDS, read_seconds)
-        loader = shims.Loader(context)
+        self._timeout = (connections.CONNECT_SECONDS, read_seconds)
+        loader = credentials.Loader(context)
         configuration = kubernetes.client.Configuration()
         loader.load_and_set(configuration)
         self.expires = loader.expires
@@ -59,22 +61,22 @@ class Client:
 
         configuration.retries = False  # Ours is the one retry policy.
         configuration.connection_pool_maxsize = _IDLE_CONNECTIONS
-        shims.send_the_token(configuration)
-        socks_proxy = shims.choose_proxy(configuration, context)
+        credentials.send_the_token(configuration)
+        socks_proxy = pools.choose_proxy(configuration, context)
         self._client = kubernetes.client.ApiClient(configuration)
         self._client.user_agent = _USER_AGENT
 
-        self._impersonation = shims.impersonation(context.user)
+        self._impersonation = credentials.impersonation(context.user)
         self._manager = self._client.rest_client.pool_manager
-        shims.use_our_pools(self._manager, shims.Extras(socks_proxy, self._impersonation))
+        pools.use_our_pools(self._manager, connections.Extras(socks_proxy, self._impersonation))
         certificate = loader.plugin_certificate or tls.client_certificate(context.user)
-        shims.use_tls_context(self._manager, context, certificate)
-        shims.stop_redirects(self._manager)
-        shims.raise_refusals(self._manager)
-        shims.raise_root_causes(self._manager)
+        pools.use_tls_context(self._manager, context, certificate)
+        requests.stop_redirects(self._manager)
+        requests.raise_refusals(self._manager)
+        requests.raise_root_causes(self._manager)
         _check(self.headers())
 
-    def headers(self) -> shims.Headers:
+    def headers(self) -> Headers:
         """Return who we are, for a request that the client does not make itself."""
         login = self._client.configuration.auth_settings().values()
         authorization = [("Authorization", setting["value"]) for setting in login]
@@ -87,7 +89,7 @@ class Client:
         headers: Mapping[str, str],
         body: Json | None,
     ) -> Body:
-        raw = shims.call_api(
+        raw = requests.call_api(
             self._client,
             method,
             path,
@@ -105,7 +107,7 @@ class Client:
         since_time: str | None,
         arguments: Mapping[str, Any],
     ) -> Body:
-        client = shims.with_since_time(self._client, since_time) if since_time else self._client
+        client = requests.with_since_time(self._client, since_time) if since_time else self._client
         raw = kubernetes.client.CoreV1Api(client).read_namespaced_pod_log(
             pod,
             namespace,
@@ -117,11 +119,11 @@ class Client:
 
     def open_socket(self) -> Any:
         """Return a new socket to the server, through any proxy and with TLS set up."""
-        with shims.root_cause():
-            return shims.open_socket(self._manager, self._client.configuration.host)
+        with requests.root_cause():
+            return connections.open_socket(self._manager, self._client.configuration.host)
 
 
-def _check(headers: shims.Headers) -> None:
+def _check(headers: Headers) -> None:
     """Refuse here what http.client would, since its message quotes the value."""
     for name, value in headers:
         if _CONTROL_CHARACTER.search(value) or (name == "Authorization" and not value.isascii()):

@@ -28,6 +28,7 @@ from ..model import Json
 from ..model.errors import CannotAskError, TransientError
 from ..streams import notices, scope
 from . import failures, kubeconfig, tls
+from .headers import basic_auth
 from .kubeconfig import Context, text
 
 _REQUEST_SECONDS = 10
@@ -119,9 +120,8 @@ def _refresh(issuer: str, settings: Json, trust: ssl.SSLContext) -> Json:
     form = {"grant_type": "refresh_token", "refresh_token": settings["refresh-token"]}
 
     request = urllib.request.Request(endpoint, urlencode(form).encode())
-    pair = f"{quote_plus(client)}:{quote_plus(secret)}"
-    encoded = base64.b64encode(pair.encode()).decode()
-    request.add_unredirected_header("Authorization", f"Basic {encoded}")
+    login = basic_auth(quote_plus(client), quote_plus(secret))
+    request.add_unredirected_header("Authorization", login)
     try:
         return _ask(request, trust)
     except urllib.error.HTTPError as refusal:

@@ -23,16 +23,11 @@ from ..model import Json
 from ..model.errors import TrackingError, TransientError
 from ..streams import lines, retry, scope
 from .api import Api
+from .headers import EVENTS_OF_METADATA, JSON, LIST_OF_METADATA
 
 _RESYNC_SECONDS = 30.0
 _POLL_SECONDS = 5.0
 _WATCH_SECONDS = 240  # Some load balancers drop a connection that is idle for five minutes.
-_LIST_OF_METADATA = (
-    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-)
-_EVENTS_OF_METADATA = (
-    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
-)
 
 _lock = threading.Lock()
 _watches: dict[tuple[Api, str | Whole], _Watch] = {}
@@ -163,7 +158,7 @@ class _Watch:
     def _current_version(self) -> str:
         path = self.collection.path if isinstance(self.collection, Whole) else self.collection
         first_page = f"{path}?limit=1"
-        listing = self._api.call("GET", first_page, accept=_LIST_OF_METADATA, budget=retry.ONCE)
+        listing = self._api.call("GET", first_page, accept=LIST_OF_METADATA, budget=retry.ONCE)
         return str(listing["metadata"]["resourceVersion"])
 
     def _wake(self, event: Json | None) -> None:
@@ -186,9 +181,9 @@ def events(api: Api, collection: str | Whole, version: str) -> Iterator[Iterator
         "allowWatchBookmarks": "true",
         "timeoutSeconds": _WATCH_SECONDS,
     }
-    accept = _EVENTS_OF_METADATA
+    accept = EVENTS_OF_METADATA
     if isinstance(collection, Whole):
-        accept = "application/json"
+        accept = JSON
         query["labelSelector"] = collection.label
         collection = collection.path
     response = api.open("GET", f"{collection}?{urlencode(query)}", {"Accept": accept})
