@@ -28,7 +28,8 @@ class Cursor:
         is cut off in a tail has its place in each.
         """
         plan = copy.plan(self.tail, self.tail_bytes, self.rank, is_growing=not is_last)
-        self.tail = self.tail_bytes = None
+        self.tail = None
+        self.tail_bytes = None
         yield from self._unsaid(plan.gaps_before)
         for part, start in plan.starts:
             stream = wire.stream_of(part.origin)

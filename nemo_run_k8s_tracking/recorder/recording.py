@@ -36,7 +36,7 @@ _OBSERVE_SECONDS = 10.0
 # An end that is only inferred has to stand for so long, since the true one often follows.
 _INFERRED_END_SECONDS = 10.0
 # A notification waits no longer for the log that explains it.
-_LOG_PATIENCE_SECONDS = 30.0
+_LOG_WAIT_SECONDS = 30.0
 # A job can end before its containers do, and the last to go often print the traceback.
 _STRAGGLER_SECONDS = 25
 
@@ -73,7 +73,8 @@ class Recording:
         self._is_answered = False
         self._copier = Copier(context, entry, self.tracker)
         self._concluding: scope.Task | None = None
-        self._copier.has_host = entry.is_present = host_is_watched is not None
+        entry.is_present = host_is_watched is not None
+        self._copier.has_host = entry.is_present
         entry.is_watched = self._is_watched
         if not self.is_done:
             self.tracker.pin()
@@ -102,24 +103,32 @@ class Recording:
 
     def close(self) -> None:
         """Leave the job to a later recording, as for a managed job's next attempt."""
-        self._is_closed = self.is_done = True
+        self._is_closed = True
+        self.is_done = True
         self._copier.cancel()
         if self._asking:
             self._asking.cancel()
 
     def step(self) -> None:
-        entry = self.entry
         if self._heard and not self._is_stored:  # The volume was full.
             self._accept(self._heard)
         if self._needs_asking() and not (self._asking and self._asking.is_running):
             self._asking = self._context.start(f"ask about {self.tracker}", self._ask)
+        self._step_copying()
+        self._observe()
+        self._step_concluding()
+
+    def _step_copying(self) -> None:
+        entry = self.entry
         if self._end_stands() and self._copier.has_stopped and not self._asks_itself:
             self._copier.over.set()  # The reading has ended by itself, so its pods are dead.
         entry.copying = self._copier.step(self._has_started())
         is_blind = self._host_is_watched is not None and not entry.is_current
         is_late = is_blind or entry.copying in (Copying.FETCHING, Copying.STOPPED)
         self.late_since = (self.late_since or time.time()) if is_late else None
-        self._observe()
+
+    def _step_concluding(self) -> None:
+        entry = self.entry
         if self._concluding is None and self._may_conclude():
             self._concluding = self._context.start(
                 f"conclude {self.tracker}",
@@ -230,6 +239,6 @@ class Recording:
         if self._copier.is_done:
             return True
         # After an inferred end the log is followed on. And a backlog of old jobs can wait.
-        has_waited = time.time() - (self._end_seen_at or 0) > _LOG_PATIENCE_SECONDS
-        is_in_vain = self._context.volume.is_full or not self.entry.has_ended
-        return (has_waited or is_in_vain) and events.is_news(self._context, self.entry)
+        has_waited = time.time() - (self._end_seen_at or 0) > _LOG_WAIT_SECONDS
+        is_futile_to_wait = self._context.volume.is_full or not self.entry.has_ended
+        return (has_waited or is_futile_to_wait) and events.is_news(self._context, self.entry)

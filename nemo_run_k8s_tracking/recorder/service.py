@@ -69,19 +69,14 @@ class Service:
         for collection in self._collections:
             if kind in collection.sources:
                 hosts = list(collection.hosts.values())
-                is_named_blind = any(name in each.names and each.blind_since for each in hosts)
-                return is_named_blind or not collection.is_known
+                has_a_blind_host = any(name in each.names and each.blind_since for each in hosts)
+                return has_a_blind_host or not collection.is_known
         return False
 
     def run(self) -> None:
         """It returns only by an exception."""
         context = self.context
-        gc.disable()  # All that is made here stays, so collecting would only cost time.
-        context.catalog.load()
-        gc.freeze()
-        gc.enable()
-        for entry in context.catalog:
-            context.outbox.resume(entry)
+        self._load_record()
         self._collections = [
             Collection(context, collection, sources, self._begin)
             for collection, sources in self._sources_by_collection().items()
@@ -100,6 +95,14 @@ class Service:
                 context.attempt("check the volume", context.volume.check)
                 context.attempt("look for idle GPUs", self._check_idle_gpus)
             time.sleep(_SHORTEST_ROUND_SECONDS)
+
+    def _load_record(self) -> None:
+        gc.disable()  # All that is made here stays, so collecting would only cost time.
+        self.context.catalog.load()
+        gc.freeze()
+        gc.enable()
+        for entry in self.context.catalog:
+            self.context.outbox.resume(entry)
 
     def _check_access(self) -> None:
         """An outage is outlasted. A mistake is not."""
@@ -127,17 +130,14 @@ class Service:
         catalog = self.context.catalog
         entry = catalog.find(job.identity)
         ended_at = job.status.ended_at if job.status else None
-        if (
-            not entry
-            and ended_at
-            and ended_at <= max(self.context.removed_until, self._pruner.cutoff or 0)
-        ):
-            return None
         if not entry:
+            kept_since = max(self.context.removed_until, self._pruner.cutoff or 0)
+            if ended_at and ended_at <= kept_since:
+                return None
             # On the machine that launched it, it has a pin.
             pinned = None if ended_at else jobs.find(job.identity)
             entry = catalog.add(job.identity, pinned.job if pinned else StoredJob.new(job.identity))
-        # Where it is, is what this process sees.
+        # The pin may have another address and another context's name for this cluster.
         entry.identity = replace(
             entry.identity.filled_from(job.identity),
             server=job.identity.server,
@@ -192,9 +192,8 @@ class Service:
 
     def _prune_once(self) -> None:
         chosen = self._pruner.choose()
-        self._drop(lambda entry: entry.is_done and not entry.is_present)
         removed = set(chosen.values())
-        self._drop(removed.__contains__)
+        self._drop(lambda entry: entry in removed or (entry.is_done and not entry.is_present))
         self._pruner.remove(chosen)
         self._pruner.forget_deleted()
         self.context.removed_until = notes.of_record().removed_until

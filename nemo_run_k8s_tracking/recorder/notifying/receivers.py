@@ -68,13 +68,7 @@ def load(urls: Sequence[str], config: Path | None = None) -> list[Receiver]:
             raise UsageError(f"--notify number {number} is not an Apprise URL; {_FORMS}")
         services.append(service)
     if config:
-        complaints.count = 0
-        settings = apprise.AppriseConfig()
-        settings.add_config(_read(config), format="yaml" if _is_yaml(config) else None)
-        configured = list(apprise.Apprise(settings))
-        if complaints.count or not configured:
-            raise UsageError(f"{config} has an entry that Apprise cannot use, or none; {_FORMS}")
-        services += configured
+        services += _services_in(config, complaints)
     receivers: dict[str, Receiver] = {}
     for number, service in enumerate(services, start=1):
         users = frozenset(str(tag).casefold() for tag in service.tags)
@@ -84,8 +78,18 @@ def load(urls: Sequence[str], config: Path | None = None) -> list[Receiver]:
     return list(receivers.values())
 
 
-def _is_yaml(config: Path) -> bool:
-    return config.suffix.lower() in (".yml", ".yaml")
+def _services_in(config: Path, complaints: _Complaints) -> list[Any]:
+    """Apprise passes over a bad entry, and only logs that."""
+    import apprise
+
+    complaints.count = 0
+    is_yaml = config.suffix.lower() in (".yml", ".yaml")
+    settings = apprise.AppriseConfig()
+    settings.add_config(_read(config), format="yaml" if is_yaml else None)
+    services = list(apprise.Apprise(settings))
+    if complaints.count or not services:
+        raise UsageError(f"{config} has an entry that Apprise cannot use, or none; {_FORMS}")
+    return services
 
 
 def _read(config: Path) -> str:

@@ -7,6 +7,7 @@ import heapq
 import json
 from collections.abc import Iterator
 from importlib.metadata import version
+from operator import itemgetter
 from typing import Annotated, Literal
 
 from fastapi import FastAPI, HTTPException, Query
@@ -16,7 +17,7 @@ from pydantic import BaseModel, Field
 from ...archive import wire
 from ...archive.serving import Cursor
 from ...archive.wire import Info, Recorded
-from ...model import Identity, JobStatus, State
+from ...model import Identity, JobStatus, Json, State
 from ..catalog import Entry
 from ..service import Service
 from . import logs
@@ -106,11 +107,7 @@ def app_for(service: Service) -> FastAPI:
         require_ready()
         if filters.latest and service.may_lack_the_latest(filters.kind, filters.cluster):
             raise HTTPException(503, "it cannot see what has that name now; its own log says why")
-        found = heapq.nlargest(filters.limit + 1, _admitted(service, filters), key=lambda x: x[0])
-        page = found[: filters.limit]
-        items = [(job.recorded() if isinstance(job, Entry) else job).to_json() for _, job in page]
-        moment, key = page[-1][0] if len(found) > len(page) else (None, None)
-        return _Json({"items": items, "next": key and f"{moment:.6f}/{key}"})
+        return _Json(_page(service, filters))
 
     @app.get("/v1/jobs/{id}", response_model=Recorded, responses=problems)
     def get_job(id: str) -> JSONResponse:
@@ -141,6 +138,18 @@ def app_for(service: Service) -> FastAPI:
         )
 
     return app
+
+
+def _page(service: Service, filters: Filters) -> Json:
+    # One more than a page shows whether there is another.
+    found = heapq.nlargest(filters.limit + 1, _admitted(service, filters), key=itemgetter(0))
+    page = found[: filters.limit]
+    jobs = [job.recorded() if isinstance(job, Entry) else job for _, job in page]
+    after = None
+    if len(found) > len(page):
+        (moment, key), _ = page[-1]
+        after = f"{moment:.6f}/{key}"
+    return {"items": [job.to_json() for job in jobs], "next": after}
 
 
 def _admitted(
