@@ -8,5 +8,6 @@
     verdict.py      picks the one where it began; `faults.py`, among several that failed
     outcome.py      puts Kubernetes' evidence and the job's state before all of that
 
-No rule compares the clocks of two nodes.
+Apart from those, `progress.py` reads a trainer's steps, `stalls.py` judges a silence by them, and
+`stacks.py` groups py-spy's dumps. No rule compares the clocks of two nodes.
 """

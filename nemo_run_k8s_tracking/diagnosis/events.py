@@ -76,6 +76,11 @@ class NodeLog:
     progress: Progress | None
 
 
+def attempt_before_last(attempts: list[Attempt]) -> Attempt:
+    """Return the only one if there has been no restart."""
+    return attempts[-2] if len(attempts) > 1 else attempts[0]
+
+
 def read(name: str | None, blocks: Iterable[Block]) -> list[NodeLog]:
     """Return the log's one node, or its several if the lines' prefixes name several."""
     readers: dict[str | None, _NodeReader] = defaultdict(_NodeReader)
@@ -165,8 +170,8 @@ class _NodeReader:
         return not tracebacks.is_exception(line.text)
 
     def _read_launcher(self, line: Line) -> bool:
-        is_its = "api.py" in line.text or "elastic" in line.text
-        if not (is_its and (said := _LAUNCHER_SAYS.search(line.text))):
+        may_be_the_launchers = "api.py" in line.text or "elastic" in line.text
+        if not (may_be_the_launchers and (said := _LAUNCHER_SAYS.search(line.text))):
             return False
         attempt = self._attempts[-1]
         if said["stopped"]:
@@ -193,7 +198,7 @@ class _NodeReader:
         entry = self._summarised
         if entry is None or entry.local_rank is None:
             return False
-        ended = self._attempts[-2:][0]
+        ended = attempt_before_last(self._attempts)
         if end := _SUMMARY_EXIT.match(line.text):
             exit = Exit(line, int(end[1]), int(end[2]), entry.local_rank, entry.rank)
             if known := ended.exits.get(entry.local_rank):

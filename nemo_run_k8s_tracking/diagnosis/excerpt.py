@@ -48,10 +48,7 @@ class Excerpt:
         data = self._held + data
         start = 0
         while len(data) - start >= _BLOCK_BYTES:
-            limit = start + _BLOCK_BYTES
-            end = (
-                data.rfind(b"\n", start, limit) + 1 or data.rfind(b"\r", start, limit) + 1 or limit
-            )
+            end = _end_of_block(data, start)
             self._add_block(data[start:end])
             start = end
         self._held = data[start:]
@@ -86,3 +83,12 @@ class Excerpt:
             dropped = self._kept.popleft()
             self._free_bytes += len(dropped.data)
             self._free_lines += dropped.lines
+
+
+def _end_of_block(data: bytes, start: int) -> int:
+    """A block ends after a line if it can, or else after a progress bar's drawing."""
+    limit = start + _BLOCK_BYTES
+    for ending in (b"\n", b"\r"):
+        if (found := data.rfind(ending, start, limit)) >= 0:
+            return found + 1
+    return limit

@@ -31,9 +31,10 @@ class Fault:
 
 
 def of_signal(number: int | str) -> Fault:
-    name = _SIGNAL_NAMES.get(str(number)) or (
-        f"signal {number}" if str(number).isdecimal() else str(number)
-    )
+    """It takes a name too."""
+    name = str(number)
+    if name.isdecimal():
+        name = _SIGNAL_NAMES.get(name, f"signal {name}")
     if name in _SENT_SIGNALS:
         return Fault("killed", "was killed", name, name)
     return Fault("crashed", "crashed", name, name)
@@ -60,7 +61,8 @@ def diagnose(roster: Roster, failed: list[Process]) -> Diagnosis:
     summary = f"{subject} {what}: {quoted(fault.error)}"
     if others and others[0].node != first.node and _odds(other_groups[0]) == _odds(alike):
         summary += f"; but {others[0].node} failed in another way, and may have been first"
-        node = rank = None
+        node = None
+        rank = None
 
     evidence = roster.evidence_of(first)
     for process in (alike[-1], *others[:1], *victims[:1]):

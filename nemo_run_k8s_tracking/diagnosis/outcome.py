@@ -43,12 +43,10 @@ def of_state(status: JobStatus) -> Diagnosis | None:
     category = _CATEGORY_OF_REASON.get(status.reason or "")
     if not category:
         return None
-    about_a_pod = _ABOUT_A_POD.search(status.message)
-    words = about_a_pod[0] if about_a_pod else status.message
-    sentence = printable(words.partition(". ")[0])
-    node = node_of(about_a_pod["pod"], status) if about_a_pod else None
+    words, node = _about_a_pod(status)
     evidence = [Evidence(node, None, printable(words))]
-    found = advised(category, sentence, node=node, error=status.reason, evidence=evidence)
+    summary = _first_sentence(words)
+    found = advised(category, summary, node=node, error=status.reason, evidence=evidence)
     if _OVER_ITS_OWN_LIMIT.search(words):
         return replace(
             found, advice="Ask for more of what it ran out of, or use less.", retry=False
@@ -58,8 +56,7 @@ def of_state(status: JobStatus) -> Diagnosis | None:
 
 def of_failure(status: JobStatus, nodes: Sequence[NodeLog]) -> Diagnosis:
     """Return why a failed job failed, where its state does not settle that."""
-    code = status.exit_code or 0
-    signal = -code if code < 0 else code - 128 if code in _SIGNALLED else None
+    signal = _signal_of(status.exit_code or 0)
     # A program that a signal ends prints no traceback, so one in its log was survived.
     found = verdict.diagnose(nodes, has_failed=signal is None)
     if has_failed_in_setup(status):
@@ -72,22 +69,7 @@ def of_failure(status: JobStatus, nodes: Sequence[NodeLog]) -> Diagnosis:
         )
     if found and not (signal and found.category == "unknown"):
         return found
-    node = found.node if found else nodes[0].name if len(nodes) == 1 else None
-    evidence = found.evidence if found else _last_lines(nodes)
-    evidence = evidence or (Evidence(None, None, printable(status.message)),)
-    if signal:
-        fault = faults.of_signal(signal)
-        summary = f"The job {fault.what}: {fault.error}"
-        return advised(fault.category, summary, node=node, error=fault.error, evidence=evidence)
-    if code == _COMMAND_NOT_FOUND:
-        summary = f"The job exited with code {code}, as a shell does for a command it cannot find"
-        return advised(
-            "missing_file", summary, node=node, error=f"exit code {code}", evidence=evidence
-        )
-    what = f"The job exited with code {code}" if code else "The job failed"
-    why = "its log does not show why" if nodes else "it has no log to show why"
-    error = f"exit code {code}" if code else status.reason
-    return advised("unknown", f"{what}, and {why}", node=node, error=error, evidence=evidence)
+    return _of_exit_code(status, nodes, found)
 
 
 def of_unfinished(status: JobStatus, nodes: Sequence[NodeLog], stall: float | None) -> Diagnosis:
@@ -112,6 +94,49 @@ def node_of(pod: str, status: JobStatus) -> str:
     return role[1] if role else pod.removeprefix(f"{status.cluster}-")
 
 
+def _signal_of(exit_code: int) -> int | None:
+    if exit_code < 0:
+        return -exit_code
+    return exit_code - 128 if exit_code in _SIGNALLED else None
+
+
+def _about_a_pod(status: JobStatus) -> tuple[str, str | None]:
+    """Return the message from where it names a pod, and that pod's node; else all of it."""
+    if found := _ABOUT_A_POD.search(status.message):
+        return found[0], node_of(found["pod"], status)
+    return status.message, None
+
+
+def _first_sentence(words: str) -> str:
+    return printable(words.partition(". ")[0])
+
+
+def _of_exit_code(
+    status: JobStatus, nodes: Sequence[NodeLog], found: Diagnosis | None
+) -> Diagnosis:
+    """The logs show no cause. With `found`, they may still show a place."""
+    if found:
+        node = found.node
+        evidence = found.evidence
+    else:
+        node = nodes[0].name if len(nodes) == 1 else None
+        evidence = _last_lines(nodes)
+    evidence = evidence or (Evidence(None, None, printable(status.message)),)
+
+    code = status.exit_code or 0
+    if signal := _signal_of(code):
+        fault = faults.of_signal(signal)
+        summary = f"The job {fault.what}: {fault.error}"
+        return advised(fault.category, summary, node=node, error=fault.error, evidence=evidence)
+    what = f"The job exited with code {code}" if code else "The job failed"
+    error = f"exit code {code}" if code else status.reason
+    if code == _COMMAND_NOT_FOUND:
+        summary = f"{what}, as a shell does for a command it cannot find"
+        return advised("missing_file", summary, node=node, error=error, evidence=evidence)
+    why = "its log does not show why" if nodes else "it has no log to show why"
+    return advised("unknown", f"{what}, and {why}", node=node, error=error, evidence=evidence)
+
+
 def _of_setup(status: JobStatus, nodes: Sequence[NodeLog], found: Diagnosis | None) -> Diagnosis:
     if found:
         summary = f"The job's setup failed: {found.error or found.summary}"
@@ -125,9 +150,8 @@ def _of_setup(status: JobStatus, nodes: Sequence[NodeLog], found: Diagnosis | No
         if _LOOKS_LIKE_AN_ERROR.search(line.text)
     ]
     if not complaints:
-        about_a_pod = _ABOUT_A_POD.search(status.message)
-        summary = printable((about_a_pod[0] if about_a_pod else status.message).partition(". ")[0])
-        return advised("setup", summary, evidence=_last_lines(nodes))
+        words, _ = _about_a_pod(status)
+        return advised("setup", _first_sentence(words), evidence=_last_lines(nodes))
     last = complaints[-1]
     node = last.node if all(each.node == last.node for each in complaints) else None
     summary = f"The job's setup failed: {last.text}"

@@ -156,15 +156,8 @@ def _with_anonymous_errors(workers: list[Process], errors: list[Error]) -> list[
     last = candidates[-1]
     if last.first_line.local_rank is not None:
         return others + [replace(each, error=fitting[each][-1]) for each in lacking]
-    # Workers that the launcher stopped may have had the time to print theirs.
     stopped = [each for each in workers if each.role is None]
-    theirs = candidates[-len(lacking) - len(stopped) : -len(lacking)]
-    chosen = candidates[-len(lacking) :] + [
-        error
-        for error in theirs
-        if (error.may_be_uncaught or error.handler == last.handler)
-        and (last.role is not Role.FAULT or error.is_like(last))
-    ]
+    chosen = _last_errors(candidates, failed=len(lacking), stopped=len(stopped))
     faults = [error for error in chosen if error.role is Role.FAULT]
     if len(lacking) == 1 and (len(faults) == 1 or len(chosen) == 1):
         return [*others, replace(lacking[0], error=(faults or [last])[0])]
@@ -174,6 +167,18 @@ def _with_anonymous_errors(workers: list[Process], errors: list[Error]) -> list[
         if len(chosen) <= len(lacking):
             return [replace(each, error=last) if each in lacking else each for each in workers]
     return others + [replace(lacking[0], rank=None, error=error) for error in chosen]
+
+
+def _last_errors(errors: list[Error], failed: int, stopped: int) -> list[Error]:
+    """Return one for each worker that failed, and any that stopped ones had the time to print."""
+    last = errors[-1]
+    of_the_stopped = [
+        error
+        for error in errors[-failed - stopped : -failed]
+        if (error.may_be_uncaught or error.handler == last.handler)
+        and (last.role is not Role.FAULT or error.is_like(last))
+    ]
+    return errors[-failed:] + of_the_stopped
 
 
 def _fits(error: Error, worker: Process) -> bool:
@@ -188,13 +193,12 @@ def _fits(error: Error, worker: Process) -> bool:
 
 def _first_rank(attempt: Attempt) -> int | None:
     """Return the global rank of the node's local rank 0."""
-    pairs = [(each.rank, each.local_rank) for each in attempt.exits.values()]
+    pairs: list[tuple[int | None, int | None]] = []
+    pairs += [(each.rank, each.local_rank) for each in attempt.exits.values()]
+    pairs += [(each.first_line.rank, each.first_line.local_rank) for each in attempt.errors]
     for rank, local_rank in pairs:
-        if rank is not None and rank >= local_rank:
+        if rank is not None and local_rank is not None and rank >= local_rank:
             return rank - local_rank
-    for line in (error.first_line for error in attempt.errors):
-        if line.rank is not None and line.local_rank is not None and line.rank >= line.local_rank:
-            return line.rank - line.local_rank
     return None
 
 

@@ -73,7 +73,8 @@ def _pieces(whole: str) -> Iterator[str]:
 
 
 def _without_prefixes(number: int, raw: str, node: str | None) -> Line:
-    rank = local_rank = None
+    rank = None
+    local_rank = None
     start = 0
     while prefix := _PREFIX.match(raw, start):
         start = prefix.end()

@@ -19,7 +19,7 @@ from dataclasses import replace
 from ..model import Diagnosis
 from . import faults
 from .advice import advised, quoted, who
-from .events import Attempt, NodeLog
+from .events import Attempt, NodeLog, attempt_before_last
 from .processes import Process
 from .roster import Roster
 from .signatures import Role
@@ -42,7 +42,7 @@ def diagnose(nodes: Sequence[NodeLog], has_failed: bool | None = None) -> Diagno
     if any(attempt.steps for attempt in restarted):
         return last
     # After one failure, the ranks often cannot form a group again.
-    before = {node.name: node.attempts[-2:][0] for node in nodes}
+    before = {node.name: attempt_before_last(node.attempts) for node in nodes}
     earlier = _of_attempt(Roster(nodes, before, has_failed))
     return earlier if earlier and earlier.category not in _SAYS_LITTLE else last
 
