@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -16,22 +15,26 @@ from .pods import Finding
 _NO_CAUSE = ("ContainerCreating", "PodInitializing", "Starting")
 
 
+def matching(api: Api, namespace: str | None, selector: str) -> list[Json]:
+    """Return none if they cannot be read at once, since they only add to what is known."""
+    try:
+        return list(api.items(path("events", namespace), fieldSelector=selector, budget=retry.ONCE))
+    except CannotAskError:
+        return []
+
+
 def explain_wait(api: Api, pod: Json, finding: Finding) -> Finding:
     """Return the pod's latest warning in place of a finding that names no cause."""
     if finding.reason not in _NO_CAUSE:
         return finding
-    with contextlib.suppress(CannotAskError):
-        selector = f"involvedObject.uid={pods.uid(pod)},type=Warning"
-        events = api.items(
-            path("events", pod["metadata"]["namespace"]), fieldSelector=selector, budget=retry.ONCE
-        )
-        if causes := [each for each in events if each.get("reason") != "FailedScheduling"]:
-            last = max(
-                causes, key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or ""
-            )
-            what = f"Pod {pods.name(pod)} cannot start"
-            return pods.advised(finding.state, last["reason"], what, last.get("message"))
-    return finding
+    selector = f"involvedObject.uid={pods.uid(pod)},type=Warning"
+    warnings = matching(api, pod["metadata"]["namespace"], selector)
+    causes = [each for each in warnings if each.get("reason") != "FailedScheduling"]
+    if not causes:
+        return finding
+    last = max(causes, key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or "")
+    what = f"Pod {pods.name(pod)} cannot start"
+    return pods.advised(finding.state, last["reason"], what, last.get("message"))
 
 
 def explained(

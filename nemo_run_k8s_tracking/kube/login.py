@@ -49,7 +49,7 @@ class Login:
                 try:
                     return self._renew()
                 except CannotAskError as error:
-                    self._note(error)
+                    self._remember(error)
             kind = TransientError if self._failure_is_transient else CannotAskError
             raise kind(self._failure)
 
@@ -87,7 +87,7 @@ class Login:
         self._client = client
         return client
 
-    def _note(self, error: CannotAskError) -> None:
+    def _remember(self, error: CannotAskError) -> None:
         self._failure = str(error)
         # If it has worked before, it may again: a plugin fails for as long as the network is down.
         self._failure_is_transient = isinstance(error, TransientError) or self._client is not None

@@ -5,14 +5,12 @@ The reasons and the wording are those of Training Operator 1.9 and Trainer 2.1.
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Sequence
 
-from ...kube.api import Api, path
+from ...kube.api import Api
+from ...kube.events import matching
 from ...model import Identity, Json, times
-from ...model.errors import CannotAskError
-from ...streams import retry
 from .crashes import Crash, exited
 
 _ENDS = {"PyTorchJobSucceeded": "Succeeded", "PyTorchJobFailed": "Failed"}
@@ -25,11 +23,8 @@ _EXITS = (
 
 def fetch(api: Api, job: Identity) -> list[Json]:
     """Return the job's events, the oldest first; none if they cannot be read."""
-    with contextlib.suppress(CannotAskError):
-        selector = f"involvedObject.uid={job.uid}"
-        events = api.items(path("events", job.namespace), fieldSelector=selector, budget=retry.ONCE)
-        return sorted(events, key=lambda event: event.get("lastTimestamp") or "")
-    return []
+    events = matching(api, job.namespace, f"involvedObject.uid={job.uid}")
+    return sorted(events, key=lambda event: event.get("lastTimestamp") or "")
 
 
 def end(events: Sequence[Json]) -> Json | None:

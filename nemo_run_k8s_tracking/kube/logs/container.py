@@ -198,12 +198,9 @@ class ContainerLog:
         )
 
     def _explain_wait(self) -> None:
-        wait = pods.wait(self.pod, self.name)
-        why = (
-            events.explain_wait(self._api, self.pod, wait).message
-            if wait
-            else "It has not started."
-        )
+        why = "It has not started."
+        if wait := pods.wait(self.pod, self.name):
+            why = events.explain_wait(self._api, self.pod, wait).message
         timeout = self._options.pod_running_timeout
         if timeout is not None and time.monotonic() - self._endpoint.began > timeout:
             raise CannotAskError(f"{self} did not start within --pod-running-timeout. {why}")

@@ -99,12 +99,8 @@ class Container:
         pod_ended = pods.has_ended(pod)
         restarts = status.get("restartCount", 0)
         last_id = status.get("lastState", {}).get("terminated", {}).get("containerID")
-        if (
-            "waiting" in state
-            and restarts
-            and last_id
-            and status.get("containerID", last_id) != last_id
-        ):
+        has_a_new_id = last_id and status.get("containerID", last_id) != last_id
+        if "waiting" in state and restarts and has_a_new_id:
             restarts -= 1  # The next run is created and counted, but the last one is still served.
         return cls(
             restarts=restarts,
@@ -263,9 +259,8 @@ def _after_previous(position: Position, event: Event) -> Position:
     found = isinstance(event, Read) and _is_in_step(position, event)
     if position.step is Step.FINISH_PREVIOUS:
         if not found:
-            position = _report(
-                position, Loss.DROPPED if isinstance(event, Refused) else Loss.ROTATED
-            )
+            loss = Loss.DROPPED if isinstance(event, Refused) else Loss.ROTATED
+            position = _report(position, loss)
         position = replace(position, run=position.container.restarts, place=Place.START)
     elif found:
         position = replace(position, place=Place.END)

@@ -59,9 +59,7 @@ class OnePod:
         except NotFoundError as error:
             if self._uid:
                 return []
-            raise NotFoundError(
-                f"{error}, namespace {self.namespace!r}; check the name and -n"
-            ) from None
+            raise _not_found(error, self.namespace) from None
         self._uid = self._uid or pods.uid(pod)
         return [pod] if pods.uid(pod) == self._uid else []
 
@@ -111,9 +109,7 @@ class Workload:
         try:
             workload = api.get(resource)
         except NotFoundError as error:
-            raise NotFoundError(
-                f"{error}, namespace {namespace!r}; check the name and -n"
-            ) from None
+            raise _not_found(error, namespace) from None
         self._labelled = Labelled(api, namespace, _selector_of(workload))
         self._chosen: str | None = None
         self._passed_over: set[str] = set()
@@ -155,6 +151,10 @@ def select(api: Api, namespace: str, target: str, all_pods: bool) -> Selection:
             return Workload(api, namespace, path(plural, namespace, name, group), all_pods)
     known = ", ".join(aliases[0] for aliases in _WORKLOADS.values())
     raise UsageError(f"cannot read the logs of a {kind!r}; TYPE is one of: {known}")
+
+
+def _not_found(error: NotFoundError, namespace: str) -> NotFoundError:
+    return NotFoundError(f"{error}, namespace {namespace!r}; check the name and -n")
 
 
 def _selector_of(workload: Json) -> str:

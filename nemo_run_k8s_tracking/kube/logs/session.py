@@ -133,11 +133,8 @@ class Session:
 
     def _require_a_start(self) -> None:
         """Printing nothing and exiting with 0 would hide an init container's failure."""
-        if (
-            self._over
-            or self._options.ignore_errors
-            or any(log.has_run for log in self._logs.values())
-        ):
+        has_started = any(log.has_run for log in self._logs.values())
+        if has_started or self._over or self._options.ignore_errors:
             return
         for log in self._logs.values():
             if init := pods.failed_init_container(log.pod, log.name):

@@ -96,14 +96,16 @@ def failed_init_container(pod: Json, container: str) -> str | None:
     if has_run(pod, container):
         return None
     # Sidecars come last: they are killed, with a code of their own, when another has failed.
-    for spec in sorted(
-        pod["spec"].get("initContainers", []), key=lambda spec: "restartPolicy" in spec
-    ):
+    for spec in sorted(pod["spec"].get("initContainers", []), key=_is_sidecar):
         init = str(spec["name"])
-        is_serving = "restartPolicy" in spec and container_status(pod, init).get("started")
+        is_serving = _is_sidecar(spec) and container_status(pod, init).get("started")
         if has_run(pod, init) and last_exit(pod, init).get("exitCode") and not is_serving:
             return init
     return None
+
+
+def _is_sidecar(init: Json) -> bool:
+    return "restartPolicy" in init
 
 
 def will_restart(pod: Json, container: str, ended: Json) -> bool:
@@ -115,24 +117,31 @@ def will_restart(pod: Json, container: str, ended: Json) -> bool:
     if own.get("restartPolicyRules"):
         return True
     policy = own.get("restartPolicy") or spec.get("restartPolicy", "Always")
-    if policy == "Always" and init and "restartPolicy" not in init:
+    if policy == "Always" and init and not _is_sidecar(init):
         policy = "OnFailure"
     return bool(policy == "Always" or (policy == "OnFailure" and ended.get("exitCode") != 0))
 
 
 def summary(pod: Json) -> PodStatus:
-    containers = tuple(map(_container_summary, container_statuses(pod)))
-    node = pod["spec"].get("nodeName")
     return PodStatus(
-        name(pod), phase(pod), containers, node, gpus(pod), terminating(pod), created(pod)
+        name=name(pod),
+        phase=phase(pod),
+        containers=tuple(map(_container_summary, container_statuses(pod))),
+        node=pod["spec"].get("nodeName"),
+        gpus=gpus(pod),
+        terminating=terminating(pod),
+        created_at=created(pod),
     )
 
 
 def _container_summary(status: Json) -> ContainerStatus:
     state, detail = next(iter((status.get("state") or {"waiting": {}}).items()))
-    restarts = status.get("restartCount", 0)
     return ContainerStatus(
-        status["name"], state, detail.get("reason"), detail.get("exitCode"), restarts
+        name=status["name"],
+        state=state,
+        reason=detail.get("reason"),
+        exit_code=detail.get("exitCode"),
+        restarts=status.get("restartCount", 0),
     )
 
 

@@ -166,9 +166,8 @@ def _disruption(pod: Json) -> tuple[str, str | None] | None:
 def _wait_for_a_node(pod: Json) -> Finding | None:
     who = f"Pod {fields.name(pod)}"
     if gates := [gate["name"] for gate in pod["spec"].get("schedulingGates") or []]:
-        reason = (
-            "HeldByKueue" if any(gate.startswith("kueue.") for gate in gates) else "SchedulingGated"
-        )
+        is_kueues = any(gate.startswith("kueue.") for gate in gates)
+        reason = "HeldByKueue" if is_kueues else "SchedulingGated"
         return advised(State.PENDING, reason, f"{who} is held back by", ", ".join(gates))
     if unscheduled := fields.condition(pod, "PodScheduled", "False"):
         return advised(
