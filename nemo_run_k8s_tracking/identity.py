@@ -233,10 +233,9 @@ def _match_record(known: Identity, seen: SeenRecord) -> Match:
     if known.submitted_at is not None and stored.submitted_at is not None:
         return _verdict(_same_moment(known.submitted_at, stored.submitted_at))
     if not known.app_id:
-        same_pod = (
-            known.uid and known.uid == stored.uid and known.submitted_at == stored.submitted_at
-        )
-        return Match.SAME if same_pod else Match.UNSURE
+        same_pod = known.uid and known.uid == stored.uid
+        same_time = known.submitted_at == stored.submitted_at
+        return Match.SAME if same_pod and same_time else Match.UNSURE
     if _differ(known.app_id, stored.app_id):
         return Match.OTHER
     if stored.app_id and (stored.launched_before or not known.launched_before):

@@ -30,9 +30,8 @@ class Hosts:
         job = self.operator.identity_of({"metadata": metadata})
         job = job.filled_from(Query(job, access).seen_in(metadata["namespace"]))
         annotations = metadata.get("annotations") or {}
-        command = (
-            [] if launches.EXPERIMENT_ANNOTATION in annotations else self._command(access, job)
-        )
+        is_annotated = launches.EXPERIMENT_ANNOTATION in annotations
+        command = [] if is_annotated else self._command(access, job)
         yield Found([Hosted(launches.from_resource(job, annotations, command))])
 
     def _command(self, access: Access, job: Identity) -> list[str]:

@@ -37,6 +37,9 @@ class Operator:
         names = [each["name"] for each in pod["spec"]["containers"]]
         return str(self.container if self.container in names else names[0])
 
+    def has_fixed_ranks(self, resource: Json) -> bool:
+        return self.gives_ranks and "elasticPolicy" not in spec_of(resource)
+
     def identity_of(self, resource: Json) -> Identity:
         return Identity(
             kind=self.kind,
@@ -80,6 +83,10 @@ TRAINER = Operator(
 )
 
 
+def spec_of(resource: Json) -> Json:
+    return resource.get("spec") or {}
+
+
 def is_member(job: Identity, pod: Json) -> bool:
     """Labels hold only the name, which an earlier job or one of another kind may share."""
     owners = pod["metadata"].get("ownerReferences", [])
@@ -88,9 +95,8 @@ def is_member(job: Identity, pod: Json) -> bool:
         for each in owners
         if each["apiVersion"].startswith(f"{TRAINING_OPERATOR.group}/")
     )
-    return (
-        match(job, SeenReplica(owner_uids=direct, created_at=pods.created(pod))) is not Match.OTHER
-    )
+    seen = SeenReplica(owner_uids=direct, created_at=pods.created(pod))
+    return match(job, seen) is not Match.OTHER
 
 
 def missing_pods(resource: Json, present: Iterable[str]) -> list[str]:
@@ -98,7 +104,7 @@ def missing_pods(resource: Json, present: Iterable[str]) -> list[str]:
 
     A TrainJob's are named without their random ends.
     """
-    spec = resource.get("spec") or {}
+    spec = spec_of(resource)
     name = pods.name(resource)
     expected = [
         f"{name}-{role.lower()}-{index}"
@@ -116,7 +122,7 @@ def missing_pods(resource: Json, present: Iterable[str]) -> list[str]:
 
 def runtime_of(resource: Json) -> tuple[str, str] | None:
     """Return the kind and the name of a TrainJob's runtime."""
-    reference = (resource.get("spec") or {}).get("runtimeRef") or {}
+    reference = spec_of(resource).get("runtimeRef") or {}
     kind = reference.get("kind", "ClusterTrainingRuntime")
     is_trainers_own = reference.get("apiGroup", TRAINER.group) == TRAINER.group
     return (kind, reference["name"]) if reference.get("name") and is_trainers_own else None

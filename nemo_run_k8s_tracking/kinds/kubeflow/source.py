@@ -61,10 +61,8 @@ class Resources:
         name = query.identity.cluster
 
         def concerns(metadata: Json) -> bool:
-            return name in (
-                metadata.get("name"),
-                (metadata.get("labels") or {}).get(self._operator.label),
-            )
+            labels = metadata.get("labels") or {}
+            return name in (metadata.get("name"), labels.get(self._operator.label))
 
         collections = [
             watch.Whole(self._operator.path(query.namespace)),
@@ -94,9 +92,7 @@ class Resources:
         if not isinstance(found, Found):
             return found
         resource = found.reading
-        has_fixed_ranks = self._operator.gives_ranks and "elasticPolicy" not in resource.get(
-            "spec", {}
-        )
+        has_fixed_ranks = self._operator.has_fixed_ranks(resource)
         if request.node is not None and not has_fixed_ranks:
             return Refused(
                 "this job's ranks are settled at run time, not by its pods; "
@@ -104,18 +100,13 @@ class Resources:
             )
         members = self._members(query, resource, request.node)
         if not members.pods(retry.PLAIN) and not request.is_following:
-            return Absent(
-                "it has no pods"
-                if request.node is None
-                else f"it has no pod with RANK={request.node}"
-            )
+            wanted = "pods" if request.node is None else f"pod with RANK={request.node}"
+            return Absent(f"it has no {wanted}")
 
         def node_of(pod: Json) -> str | None:
-            return (
-                pods.name(pod).removeprefix(f"{pods.name(resource)}-")
-                if request.node is None
-                else None
-            )
+            if request.node is not None:
+                return None
+            return pods.name(pod).removeprefix(f"{pods.name(resource)}-")
 
         def fixed_rank_of(pod: Json) -> int | None:
             rank = rank_of(pod) or ""

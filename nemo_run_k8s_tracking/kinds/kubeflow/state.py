@@ -11,7 +11,7 @@ from ...model import GONE, JobStatus, Json, State, times
 from ..protocols import KUBERNETES
 from . import crashes
 from .crashes import Crash
-from .operators import Operator, runtime_of
+from .operators import Operator, runtime_of, spec_of
 
 _DELETED = Finding(State.CANCELLED, "Cancelled", "The job was deleted before it ended.")
 
@@ -78,13 +78,13 @@ def end_of(operator: Operator, resource: Json) -> Json | None:
 def is_suspended(resource: Json) -> bool:
     return bool(
         pods.condition(resource, "Suspended")
-        or (resource.get("spec") or {}).get("suspend")
+        or spec_of(resource).get("suspend")
         or _run_policy(resource).get("suspend")
     )
 
 
 def _run_policy(resource: Json) -> Json:
-    return (resource.get("spec") or {}).get("runPolicy") or {}
+    return spec_of(resource).get("runPolicy") or {}
 
 
 def _declared(

@@ -102,13 +102,13 @@ def deciding_task(tasks: Sequence[Json]) -> Json:
 
 
 def status_of(tasks: Sequence[Json], exit_code: int | None = None) -> JobStatus:
-    first = in_order(tasks)[0]
+    tasks = in_order(tasks)
+    first = tasks[0]
     task = deciding_task(tasks)
-    state, reason, message = _STATES.get(task["status"]) or rows.unknown_state(
-        task["status"], has_ended(task)
-    )
+    name = task["status"]
+    state, reason, message = _STATES.get(name) or rows.unknown_state(name, has_ended(task))
     detail = task.get("failure_reason") or task.get("details") or ""
-    listed = in_order(tasks) if len(tasks) > 1 else []
+    listed = tasks if len(tasks) > 1 else []
     ends = [each["end_at"] for each in tasks if each.get("end_at")]
     return JobStatus(
         state=state,
@@ -139,24 +139,21 @@ def from_attempt(attempt: JobStatus, job_id: int, is_the_only_task: bool) -> Job
         return replace(status, confirmed=False)
     what_happened = attempt.message.partition(". ")[0].rstrip(".")
     message = f"{what_happened}. SkyPilot's controller may recover the job."
-    return replace(
-        status,
-        state=State.UNKNOWN,
-        confirmed=False,
-        reason="AttemptLost",
-        message=message,
-        exit_code=None,
-    )
+    return _unknown(status, "AttemptLost", message)
 
 
 def between_tasks(status: JobStatus) -> JobStatus:
     """The success of one task is not the end of a job that has several."""
     message = "One of its tasks has succeeded. Only SkyPilot's server knows of the others."
+    return _unknown(status, "TaskEnded", message)
+
+
+def _unknown(status: JobStatus, reason: str, message: str) -> JobStatus:
     return replace(
         status,
         state=State.UNKNOWN,
         confirmed=False,
-        reason="TaskEnded",
+        reason=reason,
         message=message,
         exit_code=None,
     )

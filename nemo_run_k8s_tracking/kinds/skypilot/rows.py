@@ -112,14 +112,8 @@ def status_of(row: Row, unfinished: Sequence[Row] = ()) -> JobStatus:
     state, reason, message = _STATES.get(row.status) or unknown_state(row.status, row.ended)
     if state is State.FAILED:
         message = with_exit_code(message, row.exit_code)
-    ahead = [
-        str(each.job_id) for each in unfinished[: _JOBS_NAMED_AHEAD + 1] if each.job_id < row.job_id
-    ]
-    if state is State.PENDING and ahead:
-        named = ", ".join(ahead[:_JOBS_NAMED_AHEAD]) + (
-            " and more" if len(ahead) > _JOBS_NAMED_AHEAD else ""
-        )
-        message = f"The job is queued behind job {named}. It starts when that ends or is cancelled."
+    if state is State.PENDING and (ahead := _jobs_ahead(row, unfinished)):
+        message = f"The job is queued behind job {ahead}. It starts when that ends or is cancelled."
     return JobStatus(
         state=state,
         confirmed=state is not State.UNKNOWN,
@@ -132,6 +126,14 @@ def status_of(row: Row, unfinished: Sequence[Row] = ()) -> JobStatus:
         started_at=row.started_at,
         ended_at=row.end_at,
     )
+
+
+def _jobs_ahead(row: Row, unfinished: Sequence[Row]) -> str:
+    """Name the first few."""
+    first = unfinished[: _JOBS_NAMED_AHEAD + 1]
+    ids = [str(each.job_id) for each in first if each.job_id < row.job_id]
+    named = ", ".join(ids[:_JOBS_NAMED_AHEAD])
+    return f"{named} and more" if len(ids) > _JOBS_NAMED_AHEAD else named
 
 
 def pick(rows: Sequence[Row], query: Query, clock_ahead: float, slack: float) -> Found[Row] | None:
