@@ -138,7 +138,9 @@ def launch_managed(
 ) -> tuple[Any, Any]:
     """SkyPilot returns a list of ids, on which NeMo Run crashes while the job runs on."""
     job_id, handle = stock(self, task, *arguments, **keywords)
-    return job_id[0] if isinstance(job_id, list) and job_id else job_id, handle
+    if isinstance(job_id, list) and job_id:
+        job_id = job_id[0]
+    return job_id, handle
 
 
 def parse_managed(stock: Stock, cls: Any, app_id: str) -> Any:

@@ -41,9 +41,8 @@ class _StockList:
         stored = self._module._get_job_dirs().get(app_id, {}).get("job_status", "")
         if status.confirmed and stored != executor.sky_state(status, self._managed):
             self.store(app_id, status)
-        if status.state is not State.UNKNOWN or not stored.startswith(
-            ("SUCCEEDED", "FAILED", "CANCELLED")
-        ):
+        has_ended = stored.startswith(("SUCCEEDED", "FAILED", "CANCELLED"))
+        if status.state is not State.UNKNOWN or not has_ended:
             return status
         state = State(stored.partition("_")[0])
         message = f"NeMo Run saw the job end as {stored}."

@@ -20,6 +20,9 @@ def description(app_id: str, role: str, status: JobStatus, ui_url: str | None = 
 
     state = AppState[status.app_state]
     error = _reply_file(status) if status.state is State.FAILED else NONE
+    message = _message(status)
+    if not status.confirmed and status.state is not State.UNKNOWN:
+        message += " (unconfirmed)"
     # One replica however many nodes: NeMo Run prints the whole log once for each replica.
     replica = ReplicaStatus(
         id=0, role=role, state=state, hostname=status.cluster, structured_error_msg=error
@@ -28,8 +31,7 @@ def description(app_id: str, role: str, status: JobStatus, ui_url: str | None = 
         app_id=app_id,
         state=state,
         num_restarts=status.restarts,
-        msg=_message(status)
-        + ("" if status.confirmed or status.state is State.UNKNOWN else " (unconfirmed)"),
+        msg=message,
         structured_error_msg=error,
         ui_url=ui_url,
         roles=[Role(name=role, image="", num_replicas=1)],
@@ -40,11 +42,9 @@ def description(app_id: str, role: str, status: JobStatus, ui_url: str | None = 
 def _message(status: JobStatus) -> str:
     """Add the cause, unless the message has said all that is known."""
     cause = status.cause
-    if (
-        not cause
-        or cause.summary in status.message
-        or (cause.category == "unknown" and cause.rank is None)
-    ):
+    if not cause or cause.summary in status.message:
+        return status.message
+    if cause.category == "unknown" and cause.rank is None:
         return status.message
     return f"{status.message} {cause.summary}"
 

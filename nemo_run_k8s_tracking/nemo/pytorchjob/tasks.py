@@ -36,12 +36,11 @@ def program_of(role: Any, settings: Settings, job_name: str) -> Program:
         launcher += flags
 
     folder = f"{POD_TEMP}/{job_name}"
+    program = Program(task, env)
     if task[:2] == _PARTIAL_RUNNER and os.path.isfile(task[-1]):
-        program = _of_partial(Program(task, env), settings, folder)
+        program = _of_partial(program, settings, folder)
     elif task:
-        program = _of_script(Program(task, env), settings, folder, role.name)
-    else:
-        program = Program(task, env)
+        program = _of_script(program, settings, folder, role.name)
 
     words = program.argv
     if settings.uses_torchrun:
