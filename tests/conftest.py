@@ -12,6 +12,7 @@ from .support.fixtures import home as home
 from .support.nemo_fixtures import launch as launch
 from .support.nemo_fixtures import nemo as nemo
 from .support.nemo_fixtures import nemo_run as nemo_run
+from .support.processes import numbered
 from .support.recorder_fixtures import colleague as colleague
 from .support.recorder_fixtures import start_recorder as start_recorder
 from .support.recorder_fixtures import webhook as webhook
@@ -40,6 +41,17 @@ def sky(api):
     """The cluster `train`, whose job 1 is running."""
     cluster = SkyCluster(api)
     cluster.submit()
+    return cluster
+
+
+@pytest.fixture
+def two(api):
+    """The same on two nodes, whose own files have a line of setup and two of the job."""
+    cluster = SkyCluster(api, nodes=2)
+    cluster.submit()
+    for node in (0, 1):
+        cluster.write(b"setup %d\n" % node, node, name="tasks/setup.log")
+        cluster.write(numbered(2, f"rank {node}"), node)
     return cluster
 
 

@@ -16,16 +16,6 @@ from .support.processes import eventually, numbered, raw
 from .support.relay import Relay
 
 
-@pytest.fixture
-def two(api):
-    cluster = SkyCluster(api, nodes=2)
-    cluster.submit()
-    for node in (0, 1):
-        cluster.write(b"setup %d\n" % node, node, name="tasks/setup.log")
-        cluster.write(numbered(2, f"rank {node}"), node)
-    return cluster
-
-
 def test_only_that_jobs_lines_come_and_bytes_are_bytes(sky):
     log = b"\n\nsame\nsame\n\xff\x00\r\n" + b"x" * (3 * lines.LONGEST_LINE) + b"\nno newline"
     sky.submit("other")

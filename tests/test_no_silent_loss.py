@@ -25,13 +25,11 @@ def from_the_record(cluster, **options):
 
 
 @pytest.fixture
-def two(api):
-    cluster = SkyCluster(api, nodes=2)
-    cluster.submit()
+def two(two):
+    """Here the head's combined log has the lines too."""
     for node in (0, 1):
-        cluster.write(b"setup %d\n" % node, node, name="tasks/setup.log")
-        cluster.print(numbered(2, f"rank {node}"), node)
-    return cluster
+        two.write_combined(numbered(2, f"rank {node}"), node)
+    return two
 
 
 def truncate(file):
