@@ -33,6 +33,13 @@ def test_the_endpoint_comes_from_the_variable_then_from_skypilots_config(home, m
     assert endpoint.configured() == "https://variable.example"
 
 
+@pytest.mark.parametrize("text", ["api_server: [", "api_server: 7", "since: 2024-13-45"])
+def test_a_config_that_cannot_be_read_names_no_endpoint(home, text):
+    (home / ".sky").mkdir()
+    (home / ".sky/config.yaml").write_text(text)
+    assert endpoint.configured() is None
+
+
 def test_credentials_are_removed():
     text = "at https://me:p@ss@sky.example/x?token=1 now"
     assert endpoint.without_credentials(text) == "at https://sky.example/x now"

@@ -11,6 +11,8 @@ import yaml
 
 VARIABLE = "SKYPILOT_API_SERVER_ENDPOINT"
 _DEFAULT_PORT = "46580"
+# PyYAML raises ValueError for what looks like a date and is none.
+_BAD_CONFIG = (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 def local() -> str:
@@ -29,9 +31,7 @@ def configured() -> str | None:
         os.environ.get("SKYPILOT_GLOBAL_CONFIG", "~/.sky/config.yaml"),
     ]
     for file in filter(None, files):
-        with contextlib.suppress(
-            OSError, yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError
-        ):
+        with contextlib.suppress(OSError, *_BAD_CONFIG):
             config = yaml.safe_load(Path(file).expanduser().read_bytes())
             return str(config["api_server"]["endpoint"].rstrip("/"))
     return None
