@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from nemo_run_k8s_tracking import State, WaitTimeoutError, find_job
@@ -61,7 +63,9 @@ def test_the_whole_cycle(ns, kind):
     assert result.code == 103
     assert result.out.splitlines() == expected
     assert nemo_k8s("status", resource.target, "-o", "json").json()["state"] == "CANCELLED"
-    assert "sentinel B" in nemo_k8s("logs", resource.target).out
+    flags = ("--grep", "sentinel B", "--since", "1h", "--timestamps")
+    stored = nemo_k8s("logs", resource.target, *flags).out
+    assert re.fullmatch(rf"\({node[late]}\) \d{{4}}-\S+Z sentinel B\n", stored)
 
 
 def test_an_experiment_of_nemo_runs_kubeflow_executor(ns):

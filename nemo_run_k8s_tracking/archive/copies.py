@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..model import Bookmark, Chunk, Emit, Gap, Json, Origin, checked
-from . import files
+from . import files, timeline
 from .parts import Part
 
 MIRROR = "files"
@@ -110,6 +110,22 @@ class Copy:
     def worth(self) -> tuple[int, bool, int]:
         return list(Extent).index(self.extent), not self.gaps, self._sizes().total()
 
+    def has_times(self) -> bool:
+        """Whether the time of any line is known. Raises OSError."""
+        return any(map(timeline.has_times, self.parts))
+
+    def with_stored_times(self, chunk: Chunk) -> list[Chunk]:
+        """Return a chunk of a node's own file, with the times that were stored for those bytes."""
+        for part in self.parts:
+            if (
+                chunk.offset is not None
+                and replace(part.origin, node=chunk.origin.node) == chunk.origin
+            ):
+                stored = part.read(chunk.offset, len(chunk.data))
+                if stored and chunk.data.startswith(stored):
+                    return timeline.timed(part, chunk)
+        return [chunk]
+
     def covers(self, other: Copy) -> bool:
         """Whether it holds at least as much of every node."""
         return self._sizes() >= other._sizes()
@@ -125,6 +141,7 @@ class Copy:
         tail: int | None = None,
         tail_bytes: int | None = None,
         rank: int | None = None,
+        with_times: bool = False,
     ) -> None:
         """Emit the log and its gaps. The tails count for each node."""
         plan = self.plan(tail, tail_bytes, rank)
@@ -132,8 +149,8 @@ class Copy:
             emit(gap)
         for part, offset in plan.starts:
             origin = part.origin if rank is None else replace(part.origin, node=None)
-            for data in part.blocks(offset):
-                emit(Chunk(origin, data))
+            for chunk in timeline.chunks(part, offset, with_times):
+                emit(replace(chunk, origin=origin, offset=None))
         for gap in plan.gaps_after:
             emit(gap)
         if self.extent is Extent.PARTIAL:

@@ -17,9 +17,9 @@ import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..model import Chunk, Emit, Gap, Origin, times
-from ..streams import lines
-from . import parts
+from ..model import Chunk, Emit, Gap, Origin
+from ..streams import lines, timing
+from . import parts, timeline
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Mark:
 
     def after(self, chunk: Chunk, offset: int) -> Mark:
         """Return the mark once the chunk has been stored at that offset."""
-        stamps = list(map(_nanoseconds, chunk.stamps[: chunk.data.count(b"\n")]))
+        stamps = list(map(timing.nanoseconds, chunk.stamps[: chunk.data.count(b"\n")]))
         if not stamps:
             return self
         end = offset + chunk.data.rfind(b"\n") + 1
@@ -56,6 +56,7 @@ class Mark:
 
 class _Stream:
     def __init__(self, log: Path, write: Emit) -> None:
+        self._log = log
         self._file = log.with_suffix(".mark")
         self._write = write
         self._size = log.stat().st_size if log.exists() else 0
@@ -77,7 +78,7 @@ class _Stream:
         pieces = lines.split(chunk.data)
         start = 0
         while self._to_pass_over and start < len(pieces):
-            stamp = _nanoseconds(chunk.stamps[start])
+            stamp = timing.nanoseconds(chunk.stamps[start])
             self._has_found_the_stamp |= stamp == self._mark.stamp
             if stamp > self._mark.stamp:
                 self._give_up(chunk.origin)
@@ -90,6 +91,7 @@ class _Stream:
     def _give_up(self, origin: Origin) -> None:
         self._to_pass_over = 0
         self._offset = self._size
+        timeline.forget_beyond(self._log, self._size)
         message = f"the log of pod {origin.pod} was rotated while no one read it; lines may be lost"
         self._write(Gap(message, origin.pod, origin.container))
 
@@ -112,7 +114,3 @@ class Resumer:
                 log = self._folder / f"{parts.name_for(item.origin)}.log"
                 self._streams[item.origin] = _Stream(log, self._write)
             self._streams[item.origin].add(item)
-
-
-def _nanoseconds(stamp: bytes) -> int:
-    return times.nanoseconds(stamp.decode())

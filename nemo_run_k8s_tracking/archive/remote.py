@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from ..model import Chunk, Gap, Json, Origin, checked
+from ..model import Chunk, Gap, Json, checked
 from ..model.errors import CannotAskError, NotFoundError, TransientError
 from ..streams import retry, scope
 from . import wire
@@ -17,7 +17,7 @@ from .wire import Recorded
 
 SILENCE_SECONDS = 15.0
 _PAGE = 500
-_LONGEST_HEADER = 1 << 20
+_LONGEST_HEADER = 1 << 24  # It may have a stamp for each byte of a block.
 _LARGEST_PAYLOAD = 1 << 24
 
 
@@ -128,6 +128,4 @@ def _read_frame(header: Json, response: http.client.HTTPResponse) -> Chunk | Gap
     data = response.read(size)
     if len(data) < size:
         raise http.client.IncompleteRead(b"")
-    written_at = float(header.get("written_at") or 0) or None
-    origin = checked(Origin, header["origin"])
-    return Chunk(origin, data, int(header["offset"]), written_at=written_at)
+    return wire.parse_chunk(header, data)

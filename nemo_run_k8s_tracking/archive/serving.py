@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..model import Chunk, Gap
-from . import wire
+from . import timeline, wire
 from .copies import Copy
 
 
@@ -18,6 +18,7 @@ class Cursor:
     tail: int | None = None
     tail_bytes: int | None = None
     rank: int | None = None
+    with_times: bool = False
     _announced: set[str] = field(default_factory=set)
     _said: set[Gap] = field(default_factory=set)
 
@@ -36,16 +37,18 @@ class Cursor:
             self.offsets.setdefault(stream, start)
             if stream not in self._announced:
                 self._announced.add(stream)
+                offset = self.offsets[stream]
                 written_at = part.file.stat().st_mtime
-                yield Chunk(part.origin, b"", self.offsets[stream], written_at=written_at)
+                backlog = max(0, part.size - offset)
+                yield Chunk(part.origin, b"", offset, written_at=written_at, backlog=backlog)
         for part, _ in plan.starts:
             stream = wire.stream_of(part.origin)
             if self.offsets[stream] >= part.size:
                 continue
-            for data in part.blocks(self.offsets[stream], is_growing=not is_last):
-                if data:
-                    yield Chunk(part.origin, data, self.offsets[stream])
-                    self.offsets[stream] += len(data)
+            start = self.offsets[stream]
+            for chunk in timeline.chunks(part, start, self.with_times, is_growing=not is_last):
+                yield chunk
+                self.offsets[stream] += len(chunk.data)
         yield from self._unsaid(plan.gaps_after)
 
     def _unsaid(self, gaps: tuple[Gap, ...]) -> Iterator[Gap]:

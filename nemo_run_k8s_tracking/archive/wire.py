@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..model import Chunk, ContainerStatus, Gap, Identity, JobStatus, Json, Origin, PodStatus
 from ..model.documents import checked
+from ..streams import timing
 from . import jobs, parts
 
 POSITION = r"([0-9a-f]{10}:[0-9]{1,18}(,|$))*"
@@ -92,9 +93,28 @@ def frame(item: Chunk | Gap) -> bytes:
         "origin": vars(item.origin),
         "offset": item.offset,
         "written_at": item.written_at,
+        "written_after": item.written_after,
+        "stamps": b" ".join(item.stamps).decode(),
+        "backlog": item.backlog,
         "size": len(item.data),
     }
     return json.dumps(header).encode() + b"\n" + item.data
+
+
+def parse_chunk(header: Json, data: bytes) -> Chunk:
+    """Raises ValueError, KeyError, TypeError or AttributeError."""
+    stamps = header.get("stamps", "").encode().split()
+    if stamps and not (len(stamps) == timing.line_count(data) and timing.are_stamps(stamps)):
+        raise ValueError("the stamps are not those of the lines")
+    return Chunk(
+        checked(Origin, header["origin"]),
+        data,
+        int(header["offset"]),
+        stamps,
+        written_at=timing.checked_time(header.get("written_at")),
+        written_after=timing.checked_time(header.get("written_after")),
+        backlog=None if header.get("backlog") is None else int(header["backlog"]),
+    )
 
 
 def _parse_pod(document: Json) -> PodStatus:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..model import Chunk, Gap, Origin
-from . import files, parts
+from . import files, parts, timeline
 from .copies import CONTAINER_MIRROR, MIRROR, Copy, Extent, Summary, from_an_earlier_save
 
 
@@ -34,7 +34,6 @@ class Writer:
 
         All else goes to a new copy.
         """
-        self.written = 0
         self._logs = logs
         self._mirror = mirror
         self._folder: Path | None = None
@@ -57,12 +56,16 @@ class Writer:
             if item.offset is not None:
                 stream.position = item.offset
             with _opened(stream.file) as descriptor:
+                end = stream.position + len(item.data)
+                if (
+                    item.data and end > os.fstat(descriptor).st_size
+                ):  # Else they are stored already.
+                    timeline.append(stream.file, item, stream.position)
                 rest = memoryview(item.data)
                 while rest:
                     count = os.pwrite(descriptor, rest, stream.position)
                     rest = rest[count:]
                     stream.position += count
-            self.written += len(item.data)
 
     def mark_unfinished(self) -> None:
         """Say that the mirror is being added to, and store its gaps now, in case of a kill."""

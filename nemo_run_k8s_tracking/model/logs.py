@@ -64,7 +64,8 @@ class Chunk:
 
     `offset` is its place in the file, where there is one. `stamps` has the time of each line.
     Without them, all that is known is that the lines ended after `written_after` and by
-    `written_at`, which is when the stream's file last grew.
+    `written_at`, which is when the stream's file last grew. An empty chunk announces a stream, and
+    `backlog` says how many bytes of it are waiting, where that is known.
     """
 
     origin: Origin
@@ -73,6 +74,7 @@ class Chunk:
     stamps: Sequence[bytes] = ()
     written_at: float | None = None
     written_after: float | None = None
+    backlog: int | None = None
 
 
 Emit = Callable[[Chunk | Gap], None]

@@ -127,7 +127,7 @@ class _Stream:
         self._at_line_start = True
 
     def add(self, chunk: Chunk) -> None:
-        new = list(map(Line, lines.split(chunk.data), timing.stamps(chunk)))
+        new = list(map(Line._make, zip(lines.split(chunk.data), timing.stamps(chunk), strict=True)))
         if self._wanted.since is not None:
             new = self._since(self._wanted.since, chunk, new)
         if not new:

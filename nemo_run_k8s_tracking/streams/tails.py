@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict, deque
+from dataclasses import replace
 
 from ..model import Chunk, Gap
 
@@ -27,7 +28,7 @@ class LastBytes:
             return
         node = item.origin.node
         # With no offset: it begins in mid-file.
-        self._chunks[node].append(Chunk(item.origin, item.data))
+        self._chunks[node].append(replace(item, offset=None))
         self._sizes[node] += len(item.data)
         while self._sizes[node] > self._share:
             self._sizes[node] -= _drop_front(self._chunks[node], self._sizes[node] - self._share)
@@ -68,5 +69,6 @@ def _drop_front(chunks: deque[Chunk], excess: int) -> int:
     leaves_something = bool(chunks) or line_end < len(first.data)
     cut = line_end if line_end and leaves_something else min(excess, len(first.data))
     if cut < len(first.data):
-        chunks.appendleft(Chunk(first.origin, first.data[cut:]))
+        stamps = first.stamps[first.data.count(b"\n", 0, cut) :]
+        chunks.appendleft(replace(first, data=first.data[cut:], stamps=stamps))
     return cut

@@ -9,11 +9,29 @@ though it may still show on which side of a moment they lie.
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
 
 from ..model import Chunk, times
 
 WIDEST_WINDOW_SECONDS = 2.0
+_LATEST = 1e11  # in the year 5138, which can still be written as a date
+_STAMP = re.compile(
+    rb"[12]\d{3}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])T(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d"
+    rb"(?:\.\d+)?(?:Z|[+-][01]\d:[0-5]\d)"
+)
+
+
+def are_stamps(stamps: Sequence[bytes]) -> bool:
+    return all(map(_STAMP.fullmatch, stamps))
+
+
+def checked_time(value: bytes | float | None) -> float | None:
+    """Return a time from a file or a recorder; None for 0. Raises ValueError."""
+    seconds = float(value or 0)
+    if not 0 <= seconds < _LATEST:
+        raise ValueError(value)
+    return seconds or None
 
 
 def stamp_of_window(after: float | None, at: float | None) -> bytes:

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from ..archive import copies, jobs, marks
 from ..archive.copies import Copy, Extent
@@ -27,6 +28,7 @@ from ..model import GONE, Chunk, Gap, JobStatus, Origin
 from ..model.answers import Quality
 from ..model.errors import CannotAskError, NotFoundError
 from ..streams import notices, scope
+from ..streams.meter import Meter, Progress
 from ..streams.tails import LastBytes
 from . import gone_pods
 from .inquiry import Inquiry
@@ -108,7 +110,7 @@ class Keeper:
             return CannotAskError(f"it took more than {_KEEP_SECONDS:.0f} s to read")
 
         def copy_the_rest() -> None:
-            self._copy_all(LogRequest(quiet=True), lambda size: None, lambda: status, caveat)
+            self._copy_all(LogRequest(quiet=True), lambda size, total: None, lambda: status, caveat)
 
         with best_effort(), contextlib.suppress(NotFoundError):
             if self.best_copy():
@@ -121,7 +123,7 @@ class Keeper:
         self,
         status: JobStatus,
         request: LogRequest,
-        progress: Callable[[int], None],
+        progress: Progress,
         latest: Callable[[], JobStatus],
     ) -> Copy | None:
         """Return the best copy afterwards.
@@ -190,7 +192,7 @@ class Keeper:
         share = copies.TAIL_BYTES // max(1, len(status.pods))
         tail = LastBytes(share)
         # One byte more than is kept shows whether that is all.
-        request = LogRequest(tail_bytes=share + 1, quiet=True)
+        request = LogRequest(tail_bytes=share + 1, quiet=True, with_times=True)
         quality = LiveLog(self._inquiry, request, least=self._least_quality()).read(tail.add)
         self._store_tail(tail, status, quality, caveat)
 
@@ -213,7 +215,7 @@ class Keeper:
     def _copy_all(
         self,
         request: LogRequest,
-        progress: Callable[[int], None],
+        progress: Progress,
         latest: Callable[[], JobStatus],
         caveat: Gap | None = None,
         only: Source | None = None,
@@ -221,16 +223,18 @@ class Keeper:
         logs = self._open().logs
         mirror = Copy.load(logs / copies.MIRROR)
         writer = Writer(logs, mirror)
-        already_stored = sum(part.size for part in mirror.parts)
+        nodes = None if request.follow else max(1, len(latest().pods))
+        meter = Meter(progress, nodes, already=sum(part.size for part in mirror.parts))
         had_ended = self._has_ended()
 
         def write(item: Chunk | Gap) -> None:
             writer.write(item)
-            progress(already_stored + writer.written)
             if isinstance(item, Gap):
                 notices.say(f"gap: {item.message}")
+            else:
+                meter.add(item)
 
-        resumed, emit = continuing(mirror, request, write)
+        resumed, emit = continuing(mirror, replace(request, with_times=True), write)
         least = Quality.EXACT if mirror.is_complete else self._least_quality()
         log = LiveLog(self._inquiry, resumed, least=least, only=only)
         quality = gone_pods.read(log, self.best_copy(), resumed, emit)

@@ -40,7 +40,11 @@ class StoredLog:
         request = self.request
         try:
             self.copy.replay(
-                emit, tail=request.tail, tail_bytes=request.tail_bytes, rank=request.node
+                emit,
+                tail=request.tail,
+                tail_bytes=request.tail_bytes,
+                rank=request.node,
+                with_times=request.with_times,
             )
         except OSError as error:  # as when a `save` has just replaced it with a better copy
             raise CannotAskError(f"cannot read the record: {error}; try again") from None

@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from ..archive.copies import STOPS_SHORT, TAIL_BYTES, Copy, Extent
+from ..archive.files import best_effort
 from ..kinds.query import LogRequest
 from ..model import GONE, Chunk, Emit, Gap, JobStatus
-from ..model.answers import Quality, Refused
+from ..model.answers import Found, Quality, Refused
 from ..model.errors import CannotAskError, NotFoundError
 from ..streams import filtering, notices, scope
+from ..streams.meter import Progress
 from ..streams.tails import SharedLastBytes
 from . import gone_pods, wait
 from .live_log import LiveLog, StoredLog, continuing, is_final
@@ -61,8 +63,13 @@ def _written_after(submitted_at: float | None, emit: Emit) -> Emit:
 def _read(tracker: Tracker, request: LogRequest, emit: Emit, persistent: bool) -> None:
     copy = tracker.stored_log()
     is_gone = tracker.stored and tracker.stored.is_gone
-    if copy and tracker.last and is_final(copy, tracker.last):
-        StoredLog(copy, request).read(emit)
+    final = copy if copy and tracker.last and is_final(copy, tracker.last) else None
+    if request.with_times and _recorder_has_better_times(tracker, final, request):
+        recorded = LiveLog(tracker.inquiry, request, only=RECORDER)
+        _until_over(tracker, request, lambda: recorded.read(emit), persistent)
+        return
+    if final:
+        StoredLog(final, request).read(emit)
         return
     if copy and is_gone:
         LiveLog(tracker.inquiry, request, copy=copy, only=RECORDER).read(emit)
@@ -74,6 +81,8 @@ def _read(tracker: Tracker, request: LogRequest, emit: Emit, persistent: bool) -
     )
     if keeps_what_it_sees:
         emit = _to_both(seen.add, emit)
+    if copy and request.with_times:
+        emit = _with_times_from(copy, emit)
     if copy and _holds_more_than_the_pods(copy, request):
         read_log = functools.partial(_replay_and_go_on, tracker, copy, request, emit)
     else:
@@ -82,6 +91,31 @@ def _read(tracker: Tracker, request: LogRequest, emit: Emit, persistent: bool) -
     tracker.keep_log_of_end()
     if keeps_what_it_sees:
         tracker.keep_followed_log(seen, from_the_start=request.tail is None)
+
+
+def _recorder_has_better_times(tracker: Tracker, final: Copy | None, request: LogRequest) -> bool:
+    """The nodes' files have none, and nor has a copy that was made of them afterwards."""
+    if not tracker.inquiry.kind.has_log_files:
+        return False
+    with best_effort():
+        if final and final.has_times():
+            return False
+    answers = tracker.inquiry.ask([RECORDER], lambda source, query: source.open_log(query, request))
+    return any(isinstance(each, Found) and each.quality is Quality.EXACT for each in answers)
+
+
+def _with_times_from(mirror: Copy, emit: Emit) -> Emit:
+    """Give the pods' lines the times at which a `save -f` saw them written."""
+
+    def timed(item: Chunk | Gap) -> None:
+        pieces: Sequence[Chunk | Gap] = [item]
+        if isinstance(item, Chunk) and not item.stamps:
+            with best_effort():
+                pieces = mirror.with_stored_times(item)
+        for piece in pieces:
+            emit(piece)
+
+    return timed
 
 
 def _to_both(first: Emit, second: Emit) -> Emit:
@@ -109,7 +143,7 @@ def excerpt(tracker: Tracker, lines: int, emit: Emit) -> None:
 
 
 def save(
-    tracker: Tracker, follow: bool, progress: Callable[[int], None] = lambda size: None
+    tracker: Tracker, follow: bool, progress: Progress = lambda size, total: None
 ) -> tuple[JobStatus, Path]:
     """Copy the state and the log into the record.
 

@@ -25,6 +25,7 @@ from ..model.answers import (
     is_absent,
 )
 from ..streams import notices, retry, scope
+from ..streams.meter import Progress
 from ..streams.tails import LastBytes
 from . import conclusions
 from .inquiry import Inquiry
@@ -170,9 +171,7 @@ class Tracker:
         """Store the end of a log that is about to be lost. Raises CannotAskError."""
         self._keeper.keep_log_before_cancel(status)
 
-    def save(
-        self, status: JobStatus, request: LogRequest, progress: Callable[[int], None]
-    ) -> Copy | None:
+    def save(self, status: JobStatus, request: LogRequest, progress: Progress) -> Copy | None:
         """Store the state and the whole log. Raises OSError."""
         return self._keeper.keep_everything(
             status, request, progress, latest=lambda: self.last or status

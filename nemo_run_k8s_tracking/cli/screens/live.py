@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator
 
+from rich import filesize
 from rich.console import Console
 from rich.text import Text
 
-from ...model import JobStatus
-from ...streams import notices
+from ...model import JobStatus, times
+from ...streams import meter, notices
 from .layout import PLAIN, state, text
+
+_FIRST_PAUSE_SECONDS = 5.0
+_LONGEST_PAUSE_SECONDS = 600.0
 
 
 @contextlib.contextmanager
@@ -41,25 +46,51 @@ def live_state() -> Iterator[Callable[[JobStatus], None]]:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[int], None]]:
-    """Yield a function that takes the bytes saved so far.
+def progress_bar() -> Iterator[meter.Progress]:
+    """Yield a function that shows a save: as a bar on a terminal, else in a line now and then.
 
-    A growing log has no total, so the bar pulses.
+    With no total, as for a log that grows, the bar pulses.
     """
     if not sys.stderr.isatty():
-        yield lambda size: None
+        yield _ProgressLines().update
         return
-    from rich.progress import (
-        BarColumn,
-        FileSizeColumn,
-        Progress,
-        TimeElapsedColumn,
-        TransferSpeedColumn,
-    )
+    from rich.progress import BarColumn, Progress, TextColumn, TransferSpeedColumn
 
-    parts = "Saving", BarColumn(), FileSizeColumn(), TransferSpeedColumn(), TimeElapsedColumn()
+    columns = (
+        "Saving",
+        BarColumn(bar_width=20),
+        TextColumn("{task.description}"),
+        TransferSpeedColumn(),
+        TextColumn("{task.fields[left]}"),
+    )
     with Progress(
-        *parts, console=Console(stderr=True), transient=True, refresh_per_second=4
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
     ) as progress:
-        task = progress.add_task("", total=None)
-        yield lambda size: progress.update(task, completed=size)
+        task = progress.add_task("", total=None, left="")
+
+        def update(size: int, total: int | None) -> None:
+            seconds = progress.tasks[0].time_remaining
+            left = f"{times.age(seconds)} left" if seconds else ""
+            progress.update(
+                task, completed=size, total=total, description=_amount(size, total), left=left
+            )
+
+        yield update
+
+
+class _ProgressLines:
+    """The pauses double, so that a `save -f` of days does not fill a CI job's output."""
+
+    def __init__(self) -> None:
+        self._pause = _FIRST_PAUSE_SECONDS
+        self._said_at = time.monotonic()
+
+    def update(self, size: int, total: int | None) -> None:
+        if size and time.monotonic() - self._said_at >= self._pause:
+            notices.say(f"saving: {_amount(size, total)}")
+            self._said_at = time.monotonic()
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _amount(size: int, total: int | None) -> str:
+    return filesize.decimal(size) + (f" of {filesize.decimal(total)}" if total else "")

@@ -126,10 +126,11 @@ def app_for(service: Service) -> FastAPI:
             str, Query(pattern=f"^{wire.POSITION}$", description="STREAM:OFFSET,...")
         ] = "",
         format: Literal["text", "frames"] = "text",
+        times: Annotated[bool, Query(description="Put the lines' times in the frames")] = False,
     ) -> StreamingResponse:
         """The log. The tails count for each node, and `node` is a rank."""
         entry = entry_of(id)
-        cursor = Cursor(wire.parse_position(position), tail, tail_bytes, node)
+        cursor = Cursor(wire.parse_position(position), tail, tail_bytes, node, times)
         render = logs.frames if format == "frames" else logs.text
         return StreamingResponse(
             render(context, entry, cursor, follow),

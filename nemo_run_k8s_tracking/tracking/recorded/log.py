@@ -50,6 +50,7 @@ class RecordedLog:
             "node": request.node,
             "tail": None if self._has_begun else request.tail,
             "tail_bytes": None if self._has_begun else request.tail_bytes,
+            "times": request.with_times or None,
             "position": wire.format_position(self._offsets),
         }
         progressed = False

@@ -6,7 +6,9 @@ start as a new stream. Files stay open, so that one which is renamed or deleted 
 its end.
 
     {"opened": [FILE, ...]}    first, and whenever a stream begins; see `LogFile.describe`
-    {"file": NAME}             with bytes of that file
+    {"file": NAME,             with bytes of that file,
+     "written_after": TIME,    which it did not have at this time, if we were looking by then,
+     "written_at": TIME}       and had at this one
     {"caught_up": true}        also as a heartbeat
     {"deleted": [NAME, ...],   last: the files that went while we held them,
      "unread": [NAME, ...]}    and those that went before
@@ -29,6 +31,7 @@ BLOCK = 1 << 18
 CHECKED_BYTES = 1024
 HEARTBEAT_SECONDS = 0.5
 LONGEST_DRAIN_SECONDS = 5
+CLOCK_TICK_SECONDS = 0.02  # A file's time comes from a coarser clock than ours.
 
 
 def paths(request: Json) -> dict[str, str]:
@@ -55,10 +58,11 @@ def rotated_inodes(path: str) -> set[int]:
 
 
 class LogFile:
-    def __init__(self, name: str, path: str) -> None:
+    def __init__(self, name: str, path: str, empty_at: float | None = None) -> None:
         self.name = name
         self.path = path
         self.offset = 0
+        self._looked_at = empty_at  # What has not been sent was written since.
         self._last_bytes = b""
         self._descriptor = os.open(path, os.O_RDONLY)
         self.inode = os.fstat(self._descriptor).st_ino
@@ -84,6 +88,7 @@ class LogFile:
             "last_bytes": self._last_bytes.hex(),
             "first_bytes": os.pread(self._descriptor, CHECKED_BYTES, 0).hex(),
             "written_at": os.fstat(self._descriptor).st_mtime,
+            "backlog": max(0, self.size - self.offset),
             "anew": anew,
             "lost": lost,
         }
@@ -124,7 +129,10 @@ class LogFile:
     def send_rest(self) -> bool:
         """Return whether there was any."""
         sent = False
+        now = time.time()
         size = self.size  # fixed first, or a busy file would never let the next one be read
+        window = self._window(self._looked_at)
+        self._looked_at = now
         while True:
             # One read takes the check and the new bytes, so no truncation can come between.
             known = len(self._last_bytes)
@@ -133,13 +141,22 @@ class LogFile:
             if not data.startswith(self._last_bytes):
                 self.seek(0)
                 common.send({"opened": [self.describe(anew=True, lost=True)]})
+                size = self.size
+                window = self._window(None)
             elif len(data) > known:
-                common.send({"file": self.name}, data[known:])
+                common.send({"file": self.name, **window}, data[known:])
                 self.offset += len(data) - known
                 self._last_bytes = data[-CHECKED_BYTES:]
                 sent = True
             else:
                 return sent
+
+    def _window(self, looked_at: float | None) -> Json:
+        changed_at = os.fstat(self._descriptor).st_mtime
+        # An older file was moved here, or lies on a server with another clock.
+        if looked_at is None or changed_at < looked_at - CLOCK_TICK_SECONDS:
+            return {"written_after": None, "written_at": changed_at}
+        return {"written_after": min(looked_at, changed_at), "written_at": changed_at}
 
     def is_replaced(self) -> bool:
         """Until the new file has a byte, the job may still be writing to the one that we hold."""
@@ -155,6 +172,7 @@ class Follower:
         self._request = request
         self._bookmarks: Json = request.get("resume", {})
         self._files: dict[str, LogFile] = {}
+        self._listed_at: float | None = None
         new = self._open_new_files()
         self._seek_tail(new)
         common.send({"opened": [self._begin(file) for file in new]})
@@ -181,11 +199,13 @@ class Follower:
 
     def _open_new_files(self) -> list[LogFile]:
         new = []
+        now = time.time()
         for name, path in paths(self._request).items():
             if name not in self._files:
                 with contextlib.suppress(FileNotFoundError):
-                    self._files[name] = LogFile(name, path)
+                    self._files[name] = LogFile(name, path, empty_at=self._listed_at)
                     new.append(self._files[name])
+        self._listed_at = now
         return new
 
     def _seek_tail(self, files: list[LogFile]) -> None:

@@ -80,7 +80,7 @@ def advance(
     position: Position, message: Json, payload: bytes
 ) -> tuple[Position, list[Chunk | Gap]]:
     if "file" in message:
-        return _received(position, message["file"], payload)
+        return _received(position, message, payload)
     if "deleted" in message:
         return replace(position, deleted=message["deleted"], unread=message["unread"]), []
     items: list[Chunk | Gap] = []
@@ -90,13 +90,21 @@ def advance(
     return replace(position, has_begun=True), items
 
 
-def _received(position: Position, name: str, data: bytes) -> tuple[Position, list[Chunk | Gap]]:
+def _received(position: Position, message: Json, data: bytes) -> tuple[Position, list[Chunk | Gap]]:
+    name = message["file"]
     before = position.bookmarks[name]
     last_bytes = (before.last_bytes + data[-Bookmark.CHECKED_BYTES :])[-Bookmark.CHECKED_BYTES :]
     after = Bookmark(before.origin, before.offset + len(data), last_bytes)
     run_lines = position.run_lines + (0 if before.origin.rank is None else data.count(b"\n"))
     position = replace(position, bookmarks={**position.bookmarks, name: after}, run_lines=run_lines)
-    return position, [Chunk(before.origin, data, before.offset)]
+    chunk = Chunk(
+        before.origin,
+        data,
+        before.offset,
+        written_at=message.get("written_at"),
+        written_after=message.get("written_after"),
+    )
+    return position, [chunk]
 
 
 def _opened(position: Position, file: Json) -> tuple[Position, list[Chunk | Gap]]:
@@ -120,7 +128,13 @@ def _opened(position: Position, file: Json) -> tuple[Position, list[Chunk | Gap]
         position = replace(position, run_start=bytes.fromhex(file["first_bytes"]))
     # The empty chunk tells the archive that the stream exists, and of a loss before it.
     items: list[Chunk | Gap] = [
-        Chunk(origin, b"", file["offset"], written_at=file.get("written_at"))
+        Chunk(
+            origin,
+            b"",
+            file["offset"],
+            written_at=file.get("written_at"),
+            backlog=file.get("backlog"),
+        )
     ]
     return position, [*items, origin.loss] if file["lost"] else items
 
