@@ -41,6 +41,8 @@ def test_a_hang_is_noticed_and_placed_and_the_failure_explained(ns):
     assert listed["state"] == "RUNNING"
     assert listed["progress"]["step"] == 2
     assert listed["progress"]["eta_seconds"] == 196
+    _, row = nemo_k8s("ls", "-o", "wide", "--state", "running", "--since", "1h").out.splitlines()
+    assert {"train", "RUNNING", "2/100", "3m16s"} <= set(row.split())
 
     without = nemo_k8s("stacks", "train")
     assert without.code == 1
