@@ -11,7 +11,7 @@ import sys
 
 from ..model.errors import TrackingError
 from ..streams import notices
-from . import exit_codes
+from . import exit_codes, wrapping
 
 _OPEN_FILES = 10_240
 
@@ -39,6 +39,7 @@ def _prepare_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names and logs may hold what its encoding cannot.
         sys.stdout.reconfigure(errors="backslashreplace")
+    wrapping.wrap_notices_on_a_terminal()
     # A follower has a connection for each node, and macOS allows only 256 files unasked.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)

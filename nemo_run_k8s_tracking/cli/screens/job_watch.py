@@ -36,7 +36,7 @@ def _frame(latest: Round, view: View, console: Console) -> Text:
     """Only what is on the screen can be redrawn, so the table gives way to its foot."""
     listing = latest.listing
     remarks = [text(each) for each in (*listing.remarks, *job_table.foot(listing, view))]
-    foot = Text("\n").join([Text(), *remarks, _freshness(latest)]).wrap(console, console.width)
+    foot = Text("\n").join([Text(), *remarks, *_freshness(latest)]).wrap(console, console.width)
     room = max(console.height - len(foot) - 1, 2)
     table = job_table.lines(listing.jobs[:room], view) if listing.jobs else []
     if len(table) > room:
@@ -45,11 +45,12 @@ def _frame(latest: Round, view: View, console: Console) -> Text:
     return Text("\n").join([*table, *foot])
 
 
-def _freshness(latest: Round) -> Text:
+def _freshness(latest: Round) -> list[Text]:
     age = times.age(time.time() - latest.listing.taken_at)
     if latest.problem:
-        return text(f"STALE: as of {age} ago. Still trying: {latest.problem}", "bold yellow")
-    return text(f"As of {age} ago. Ctrl-C stops.", "dim")
+        stale = text(f"STALE: as of {age} ago. Still trying.", "bold yellow")
+        return [stale, *map(text, latest.problem.split("\n"))]
+    return [text(f"As of {age} ago. Ctrl-C stops.", "dim")]
 
 
 class GrowingTable:

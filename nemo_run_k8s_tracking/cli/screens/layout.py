@@ -8,13 +8,14 @@ from __future__ import annotations
 import contextlib
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from ...model import JobStatus, State
 from ...streams import notices
+from .. import wrapping
 from ..exit_codes import BROKEN_PIPE
 
 PLAIN = "not bold default"
@@ -28,6 +29,7 @@ STATE_STYLES = {
     State.UNKNOWN: "bold yellow",
 }
 _COLUMN_GAP = 2
+_NARROWEST = 20
 
 
 class Screen(Console):
@@ -105,15 +107,27 @@ def aligned(row: list[Text], widths: Sequence[int]) -> Text:
     return line.append_text(row[-1])
 
 
-def flowed(
-    parts: Iterable[Text], indent: str = "", later_indent: str = "", gap: str = "  "
-) -> list[Text]:
+def flowed(parts: Iterable[Text], indent: str = "", later_indent: str = "") -> list[Text]:
     """Put as many parts on a line as fit, and break none."""
     room = width()
     lines: list[Text] = []
     for part in parts:
-        if lines and lines[-1].cell_len + len(gap) + part.cell_len <= room:
-            lines[-1].append(gap).append_text(part)
+        if lines and lines[-1].cell_len + _COLUMN_GAP + part.cell_len <= room:
+            lines[-1].append(" " * _COLUMN_GAP).append_text(part)
         else:
             lines.append(Text(later_indent if lines else indent).append_text(part))
     return lines
+
+
+def hanging(start: Text, words: object, style: str = "") -> list[Text]:
+    """Return the words after the start. On a terminal, those that do not fit go under the first."""
+    first, *rest = wrapping.wrapped(text(words).plain, max(width() - start.cell_len, _NARROWEST))
+    indent = " " * start.cell_len
+    return [Text.assemble(start, (first, style)), *(Text(indent + line, style) for line in rest)]
+
+
+def facts(values: Mapping[str, object]) -> list[Text]:
+    """Return each value after its label."""
+    room = max(map(len, values)) + len(":") + _COLUMN_GAP
+    starts = {label: text(f"{label}:".ljust(room), "dim") for label in values}
+    return [line for label, value in values.items() for line in hanging(starts[label], value)]

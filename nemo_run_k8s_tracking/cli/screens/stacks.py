@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from ...diagnosis.stacks import Dump
-from .layout import show, text
+from .layout import hanging, show, text
 
 _PLACES_NAMED = 8
 
@@ -25,7 +25,7 @@ def groups(found: Sequence[Sequence[Dump]]) -> None:
             for frame in group[0].frames
         ]
         gap = [Text()] if position else []
-        show(*gap, text(heading, "bold yellow" if is_rare else "bold"), *frames)
+        show(*gap, *hanging(Text(), heading, "bold yellow" if is_rare else "bold"), *frames)
 
 
 def _who(group: Sequence[Dump]) -> str:

@@ -13,7 +13,7 @@ from ...kinds import registry
 from ...model import ContainerStatus, JobStatus, LogLine, PodStatus, times
 from ...streams.colours import without_colours
 from . import progress
-from .layout import columns, show, state, table, text
+from .layout import facts, hanging, show, state, table, text
 
 _LOOKS_LIKE_AN_ERROR = re.compile(r"error|exception|traceback|fatal|killed", re.IGNORECASE)
 _NODES_SHOWN = 3
@@ -24,19 +24,11 @@ def status(job: JobStatus) -> None:
     show(state(job))
     cause = [text(job.cause.summary, "bold")] if job.cause else []
     show(text(job.message), *cause, Text(), wrap=True)
-    show(
-        *columns(
-            [
-                [text(f"{label}:", "dim"), text(value)]
-                for label, value in _facts(job).items()
-                if value
-            ]
-        )
-    )
+    show(*facts({label: value for label, value in _facts(job).items() if value}))
     if job.pods:
         show(Text(), *table(("POD", "PHASE", "CONTAINERS"), map(_pod_row, job.pods)))
     if job.notes:
-        show(Text(), *(text(note, "yellow") for note in job.notes))
+        show(Text(), *(line for note in job.notes for line in hanging(Text(), note, "yellow")))
 
 
 def last_lines(log: Iterable[LogLine]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from ...model import Diagnosis, Evidence
-from .layout import columns, show, text
+from .layout import facts, hanging, show, text
 
 _RETRY = {
     True: "could succeed",
@@ -18,19 +18,14 @@ def diagnosis(cause: Diagnosis) -> None:
     show(text(cause.summary, "bold"), wrap=True)
     if cause.category is None:
         return
-    facts = {
+    values = {
         "Category": cause.category,
         "Node": cause.node,
         "Rank": cause.rank,
         "What to do": cause.advice,
         "A relaunch": _RETRY[cause.retry],
     }
-    rows = [
-        [text(f"{label}:", "dim"), text(value)]
-        for label, value in facts.items()
-        if value is not None
-    ]
-    show(Text(), *columns(rows))
+    show(Text(), *facts({label: value for label, value in values.items() if value is not None}))
     evidence(cause)
 
 
@@ -38,10 +33,9 @@ def evidence(cause: Diagnosis) -> None:
     if not cause.evidence:
         return
     width = max(len(_place(each)) for each in cause.evidence)
-    lines = [
-        text(f"  {_place(each):{width}}  ", "dim") + text(each.text, "not dim")
-        for each in cause.evidence
-    ]
+    lines = []
+    for each in cause.evidence:
+        lines += hanging(text(f"  {_place(each):{width}}  ", "dim"), each.text)
     show(Text(), text("Evidence:", "dim"), *lines)
 
 
