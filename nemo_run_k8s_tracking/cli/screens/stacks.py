@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from ...diagnosis.stacks import Dump
-from .layout import hanging, show, text
+from .layout import flowed, hanging, show, text
 
 _PLACES_NAMED = 8
 
@@ -20,10 +20,10 @@ def groups(found: Sequence[Sequence[Dump]]) -> None:
         heading = (
             f"{len(group)} of {total} {'process' if total == 1 else 'processes'}: {_who(group)}"
         )
-        frames = [
-            text(f"  {frame.function}") + text(f"  {frame.file}:{frame.line}", "dim")
-            for frame in group[0].frames
-        ]
+        frames = []
+        for frame in group[0].frames:
+            parts = text(frame.function), text(f"{frame.file}:{frame.line}", "dim")
+            frames += flowed(parts, indent="  ", later_indent="    ")
         gap = [Text()] if position else []
         show(*gap, *hanging(Text(), heading, "bold yellow" if is_rare else "bold"), *frames)
 
