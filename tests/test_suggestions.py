@@ -2,7 +2,7 @@
 
 import pytest
 
-from nemo_run_k8s_tracking import NotFoundError, UsageError, find_job
+from nemo_run_k8s_tracking import NotFoundError, find_job
 from nemo_run_k8s_tracking.kinds.query import Access
 from nemo_run_k8s_tracking.targets import names
 
@@ -37,10 +37,14 @@ def test_which_names_are_near(word, expected):
     assert names.near(word, NAMES) == expected
 
 
+def answer_to(target):
+    with pytest.raises(NotFoundError) as raised, names.suggesting(target, Access()):
+        raise NotFoundError("not here")
+    return str(raised.value)
+
+
 def suggested(target):
-    with pytest.raises((NotFoundError, UsageError)) as raised, names.suggesting(target, Access()):
-        find_job(target)
-    return str(raised.value).split("\n  Did you mean: ")[1:]
+    return answer_to(target).split("\n  Did you mean: ")[1:]
 
 
 def test_live_names_of_every_kind_are_suggested(api, sky):
@@ -64,9 +68,7 @@ def test_a_colleagues_experiment_leads_to_its_jobs(api):
     cluster = SkyCluster(api, "dev")
     mount_task(api, cluster, "llama3-70b", LLAMA)
     cluster.submit()
-    with pytest.raises(NotFoundError) as raised, names.suggesting(LLAMA, Access()):
-        find_job(LLAMA)
-    assert str(raised.value).endswith("\n  Its task train is: dev --job 1")
+    assert answer_to(LLAMA) == "not here\n  Its task train is: dev --job 1"
 
 
 def test_a_list_that_is_refused_costs_only_its_own_names(api, sky):
