@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nemo_run_k8s_tracking import UsageError, find_job
+from nemo_run_k8s_tracking import CannotAskError, UsageError, find_job
 from nemo_run_k8s_tracking.api.log_options import log_request
 from nemo_run_k8s_tracking.model import Chunk, Origin
 from nemo_run_k8s_tracking.streams import bars, filtering, lines
@@ -137,6 +137,21 @@ def test_live_and_stored_are_alike_and_each_node_has_its_own_context(two):
     assert nemo_k8s("save", "train").code == 0
     two.delete()
     assert nemo_k8s("logs", "train", *flags).out == expected
+
+
+def test_what_is_held_is_shown_when_the_log_breaks_off():
+    passed = []
+    with (
+        pytest.raises(CannotAskError),
+        filtering.filtered(log_request(collapse=True).filter, passed.append, False) as emit,
+    ):
+        break_off_after(emit, b"\r1%\r2%")
+    assert [chunk.data for chunk in passed] == [b"2%"]
+
+
+def break_off_after(emit, data):
+    emit(Chunk(Origin(), data))
+    raise CannotAskError("the log broke off")
 
 
 def test_the_tail_is_taken_first(two):

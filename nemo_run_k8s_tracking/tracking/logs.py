@@ -67,6 +67,7 @@ def _read(tracker: Tracker, request: LogRequest, emit: Emit, persistent: bool) -
     if request.with_times and _recorder_has_better_times(tracker, final, request):
         recorded = LiveLog(tracker.inquiry, request, only=RECORDER)
         _until_over(tracker, request, lambda: recorded.read(emit), persistent)
+        tracker.keep_log_of_end()
         return
     if final:
         StoredLog(final, request).read(emit)
