@@ -2,7 +2,7 @@
 
 import pytest
 
-from nemo_run_k8s_tracking import NotFoundError, find_job
+from nemo_run_k8s_tracking import NotFoundError, UsageError, find_job
 from nemo_run_k8s_tracking.kinds.query import Access
 from nemo_run_k8s_tracking.targets import names
 
@@ -50,7 +50,7 @@ def suggested(target):
 def test_live_names_of_every_kind_are_suggested(api, sky):
     pytorch_job(api, RUNNING)
     assert suggested("trian") == ["train"]
-    assert suggested("pytorchjb/t") == ["pytorchjob/t"]
+    assert suggested("pytorchjob/T") == ["pytorchjob/t"]
     assert suggested("nope") == []
 
 
@@ -69,6 +69,13 @@ def test_a_colleagues_experiment_leads_to_its_jobs(api):
     mount_task(api, cluster, "llama3-70b", LLAMA)
     cluster.submit()
     assert answer_to(LLAMA) == "not here\n  Its task train is: dev --job 1"
+
+
+def test_a_usage_error_is_answered_from_this_machine_alone(api, home):
+    (home / "nemo_run/experiments/my run").mkdir(parents=True)
+    with pytest.raises(UsageError, match="mean: 'my run'"), names.suggesting("my rnu", Access()):
+        raise UsageError("no target")
+    assert api.requests == []
 
 
 def test_a_list_that_is_refused_costs_only_its_own_names(api, sky):

@@ -96,16 +96,20 @@ def suggesting(target: str, access: Access) -> Iterator[None]:
     except AmbiguousTargetError:
         raise
     except (NotFoundError, UsageError) as error:
-        error.args = (f"{error}{_suggestions(target.strip(), access)}",)
+        # What is not even written as a target is no reason to ask the cluster.
+        cluster = access if isinstance(error, NotFoundError) else None
+        error.args = (f"{error}{_suggestions(target.strip(), cluster)}",)
         raise
 
 
-def _suggestions(target: str, access: Access) -> str:
+def _suggestions(target: str, access: Access | None) -> str:
     if not target or len(target) > _LONGEST_NAME or os.path.isabs(target) or "://" in target:
         return ""
     local = known(target[:_SHORTEST_PART])
     if target in local:  # The fault is not in its spelling.
         return ""
+    if access is None:
+        return did_you_mean(near(target, local))
     live = _in_time(lambda: _names_of_hosts(access))
     if target in live:
         return ""
