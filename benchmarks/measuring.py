@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -38,14 +39,19 @@ class PeakMemory:
                 time.sleep(0.05)
 
 
-def timed(*command: object, env: dict[str, str | None] | None = None) -> Run:
-    """Run it with an empty record, so that no answer is a stored one; its output goes to a file."""
+def timed(
+    *command: object, env: dict[str, str | None] | None = None, record: Path | None = None
+) -> Run:
+    """Run it, with its output going to a file.
+
+    Unless one is given, the record is empty, so that no answer is a stored one.
+    """
     with (
-        tempfile.TemporaryDirectory() as record,
+        tempfile.TemporaryDirectory() as empty,
         tempfile.TemporaryFile() as output,
         tempfile.TemporaryFile() as errors,
     ):
-        environment = environment_with({**(env or {}), "NEMO_K8S_HOME": record})
+        environment = environment_with({**(env or {}), "NEMO_K8S_HOME": record or empty})
         cpu_before = _cpu_of_children()
         began = time.perf_counter()
         with subprocess.Popen(

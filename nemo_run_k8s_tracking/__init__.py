@@ -3,6 +3,8 @@
 # Every Python start imports this module for the hook, so it imports nothing, not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .api.experiments import Experiment as Experiment
+    from .api.experiments import find_experiment as find_experiment
     from .api.jobs import Job as Job
     from .api.jobs import find_job as find_job
     from .api.listing import list_jobs as list_jobs
@@ -10,6 +12,7 @@ if TYPE_CHECKING:
     from .model import ContainerStatus as ContainerStatus
     from .model import Diagnosis as Diagnosis
     from .model import Evidence as Evidence
+    from .model import ExperimentStatus as ExperimentStatus
     from .model import Gap as Gap
     from .model import JobStatus as JobStatus
     from .model import LogLine as LogLine
@@ -33,12 +36,15 @@ _HOMES = {
     "TrackingError": "model.errors",
     "UsageError": "model.errors",
     "WaitTimeoutError": "model.errors",
+    "Experiment": "api.experiments",
+    "find_experiment": "api.experiments",
     "Job": "api.jobs",
     "find_job": "api.jobs",
     "list_jobs": "api.listing",
     "ContainerStatus": "model",
     "Diagnosis": "model",
     "Evidence": "model",
+    "ExperimentStatus": "model",
     "Gap": "model",
     "JobStatus": "model",
     "LogLine": "model",

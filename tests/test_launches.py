@@ -62,7 +62,7 @@ def test_a_launch_that_failed_says_so(api, nemo, monkeypatch, said):
     with pytest.raises(NotFoundError) as caught:
         find_job("exp", task="train")
     assert str(caught.value).endswith(
-        "its launch failed (RuntimeError: no H100 at https://sky.example)"
+        "Its launch failed (RuntimeError: no H100 at https://sky.example)."
     )
     with pytest.raises(NotFoundError, match="stopped when the launch of task train failed"):
         find_job("exp", task="evaluate")

@@ -125,7 +125,7 @@ def test_cancelling_a_task_that_is_not_submitted_says_so_and_spares_its_namesake
     launch(title="big", id="ci_42")
     nemo.Experiment.from_title("small").cancel("train")
     assert sky.states() == ["RUNNING"]
-    assert said.count("not submitted yet") == 1
+    assert said.count("cannot cancel train: It will never start") == 1
 
 
 def test_tasks_that_are_tailed_side_by_side_name_their_lines(api, sky, launch, capfd):

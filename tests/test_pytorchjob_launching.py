@@ -11,7 +11,7 @@ import nemo_run_k8s_tracking as tracking
 from nemo_run_k8s_tracking import CannotAskError, State, UsageError, WaitTimeoutError, find_job
 from nemo_run_k8s_tracking.nemo import apps
 
-from .support.background import when
+from .support.background import our_threads, when
 from .support.fake_api import Refusal
 from .support.fake_objects import PlainPod, metadata
 from .support.processes import run
@@ -103,6 +103,21 @@ def test_tasks_in_a_row_are_launched_one_after_the_others_end(nemo, executor, ap
     api.objects.clear()
     assert find_job("exp", task="second").status().exit_code == 3
     assert [line.text for line in find_job("exp", task="first").logs()] == ["one", "two"]
+
+
+def test_a_sweep_is_read_in_two_requests_or_one_by_one_with_no_right_to_list(nemo, executor, api):
+    folder = launch(nemo, executor, *"abcdef", detach=True)._exp_dir
+    for thread in our_threads():
+        thread.join()
+    for job in jobs(api):
+        finish(api, job)
+    api.requests.clear()
+    whole = tracking.find_experiment(folder).status()
+    assert len(api.requests) == 2
+    assert whole.state is State.SUCCEEDED
+    assert [len(task.pods) for task in whole.tasks] == [1] * 6
+    api.refusals.append(Refusal(403, "pytorchjobs", times=1))
+    assert len(tracking.find_experiment(folder).status().pods) == 6
 
 
 @pytest.mark.parametrize("name", ["_a___b_", "Ünï/code 100%"])

@@ -3,6 +3,7 @@
 The tests share one cluster, which the last two take apart.
 """
 
+import contextlib
 import getpass
 import json
 import re
@@ -91,7 +92,11 @@ def test_a_waiting_run_of_two_tasks_through_an_outage(user, pods):
     first = f"echo first $SKYPILOT_NODE_RANK; {pause}; echo done $SKYPILOT_NODE_RANK"
     second = f"echo second $SKYPILOT_NODE_RANK; {ONLY_THE_WORKER_GOES_ON}; sleep 2; exit 3"
     clean_shell = {ENDPOINT: None}
-    with Relay(user.namespace.port) as kubernetes, Relay(user.server.port) as server:
+    with (
+        Relay(user.namespace.port) as kubernetes,
+        Relay(user.server.port) as server,
+        contextlib.ExitStack() as others,
+    ):
         relayed = {
             "KUBECONFIG": user.namespace.write_kubeconfig(port=kubernetes.port),
             **clean_shell,
@@ -100,18 +105,31 @@ def test_a_waiting_run_of_two_tasks_through_an_outage(user, pods):
         with user.start_launch(
             "two", first, second, *ON_CLUSTER, "--wait", "--endpoint", endpoint, **relayed
         ) as script:
+            eventually(lambda: list(user.home.glob("nemo_run/experiments/two/*")), LAUNCH_SECONDS)
+            waiter = others.enter_context(user.start("nemo-k8s", "wait", "two", **user.forgetful()))
+            follower = others.enter_context(user.start("nemo-k8s", "logs", "-f", "two"))
             script.expect("(worker1) first 1", LAUNCH_SECONDS)
             assert states(user.nemo("status", "two", **clean_shell)) == ["RUNNING", "UNSUBMITTED"]
-            assert "(head) first 0" in user.run("nemo-k8s", "logs", "two", **clean_shell).out
+            whole = user.status("two", **clean_shell)
+            assert [task["reason"] for task in whole["tasks"]] == [None, "NotSubmitted"]
 
             kubernetes.down = server.down = True
             script.expect("the state is UNKNOWN for now")
             release(user, pods, "first")
             time.sleep(12)  # longer than stock NeMo Run's ten tries
             assert b"Launching job evaluate" not in script.stdout
+            assert waiter.process.poll() is None  # It has seen the first task succeed.
             kubernetes.down = server.down = False
             result = script.finish(LAUNCH_SECONDS)
+            waited = waiter.finish()
+            followed = follower.finish()
 
+    assert waited.code == followed.code == 100
+    assert "1 succeeded, 1 failed. First to fail: evaluate." in waited.err
+    for line in ("(train/head) first 0", "(train/worker1) done 1", "(evaluate/worker1) second 1"):
+        assert followed.out.count(f"{line}\n") == 1, followed
+    assert user.run("nemo-k8s", "why", "two", "-o", "json").json()["task"] == "evaluate"
+    assert "task evaluate (job " in result.err
     assert_clean(result)
     assert states(result) == ["SUCCEEDED", "FAILED"]
     assert result.err.count("the state is UNKNOWN for now") == 1

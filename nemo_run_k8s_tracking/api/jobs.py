@@ -9,7 +9,7 @@ from datetime import datetime
 from .. import targets
 from ..kinds.query import Access
 from ..model import Diagnosis, JobStatus, times
-from ..model.errors import StalledError, WaitTimeoutError
+from ..model.errors import WaitTimeoutError
 from ..streams import scope
 from ..streams.channel import LogStream
 from ..tracking import activity, cancel, diagnosing, logs
@@ -149,16 +149,9 @@ def _for_end(tracker: Tracker, show: waiting.Show, stall_seconds: float | None) 
     if stall_seconds is None:
         return waiting.for_end(tracker, show)
 
-    def raise_on_stall() -> None:
-        silence = times.age(activity.await_silence(tracker, stall_seconds))
-        raise StalledError(
-            f"{tracker} has written nothing for {silence}. It is still running; "
-            "`nemo-k8s stacks` shows where each rank stands"
-        )
-
     ends: list[JobStatus] = []
     with scope.Threads() as threads:
-        threads.start(raise_on_stall)
+        threads.start(lambda: waiting.raise_on_stall(tracker, stall_seconds))
         # An error in either thread ends this one too, and is raised as the block is left.
         threads.start(lambda: ends.append(waiting.for_end(tracker, show))).join()
     scope.check()

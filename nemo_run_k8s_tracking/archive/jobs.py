@@ -138,8 +138,10 @@ def find(identity: Identity) -> Entry | None:
     A launch and a recorder that meet it at the same moment each make a folder. The recorder's is
     the one that has the log.
     """
+    # A folder's name begins with its job's id, or with 0 if that was not known yet.
+    starts = {f"{identity.job_id or 0}-*", "0-*"}
     found = []
-    for entry in named(identity):
+    for entry in _entries(_folder_of(identity), *starts):
         if entry.identity.job_id != identity.job_id:
             continue
         status = entry.job.end() or entry.job.last_seen()
@@ -159,10 +161,10 @@ def everything() -> list[Entry]:
     return _entries(files.home() / "jobs", "*/*")
 
 
-def _entries(root: Path, pattern: str) -> list[Entry]:
+def _entries(root: Path, *patterns: str) -> list[Entry]:
     entries = []
     with best_effort():
-        for job in map(StoredJob, root.glob(pattern)):
+        for job in (StoredJob(each) for pattern in patterns for each in root.glob(pattern)):
             if job.exists and (identity := job.identity()):
                 entries.append(Entry(job, identity))
     return sorted(entries, key=lambda entry: _moment_of(entry.identity), reverse=True)

@@ -1,38 +1,111 @@
-"""Launches that failed. They have no job, so they are stored by their experiment's folder."""
+"""What an experiment's launcher leaves in the experiment's folder, for other processes to read.
+
+NeMo Run saves nothing between its first launch and its last. Without these notes, a task that is
+still to come could not be told from one that will never start.
+
+    .nemo-k8s/launcher.json    The launcher has it locked, for as long as it may start or end a task
+    .nemo-k8s/tasks/*.json     How far the launch of each task has got
+    .nemo-k8s/cancelled.json   No further task is to be launched
+"""
 
 from __future__ import annotations
 
+import enum
+import fcntl
 import os
+import socket
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from ..model import checked
 from . import files
 
+_FOLDER = ".nemo-k8s"
+
+
+class Launcher(enum.Enum):
+    RUNNING = enum.auto()
+    ENDED = enum.auto()
+    UNKNOWN = enum.auto()  # It ran without this package, or on another machine.
+
 
 @dataclass(frozen=True)
-class FailedLaunch:
+class TaskLaunch:
+    """With neither `handle` nor `error`, the launch is under way, or was when the launcher died."""
+
     task: str
-    error: str
-    failed_at: float
+    noted_at: float
+    handle: str | None = None
+    error: str | None = None
+    state: str | None = None  # torchx's name for it, as the launcher last saw it.
+    launched_at: float | None = None
 
 
-def save(experiment_folder: Path, launch: FailedLaunch) -> None:
+def hold(experiment_folder: Path) -> BinaryIO:
+    """Return the file that shows this process to be the launcher, until it is closed.
+
+    The kernel drops the lock however the process dies, and no later process can inherit it by its
+    id. Raises OSError.
+    """
+    file = _launcher_file(experiment_folder)
+    unlocked = file.with_name("launcher.new")
+    files.write(unlocked, {"host": socket.gethostname()})
+    held = unlocked.open("r+b")
+    try:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        unlocked.replace(file)
+    except OSError:
+        held.close()
+        raise
+    return held
+
+
+def is_announced(experiment_folder: Path) -> bool:
+    return os.path.exists(_launcher_file(experiment_folder))
+
+
+def launcher(experiment_folder: Path) -> Launcher:
+    file = _launcher_file(experiment_folder)
+    try:
+        with file.open("rb") as probe:
+            fcntl.flock(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        host = files.read(file, lambda document: document["host"])
+    except BlockingIOError:
+        return Launcher.RUNNING
+    except OSError:
+        return Launcher.UNKNOWN
+    # A shared file system need not show one machine's locks to another.
+    return Launcher.ENDED if host == socket.gethostname() else Launcher.UNKNOWN
+
+
+def save(experiment_folder: Path, launch: TaskLaunch) -> None:
     """Raises OSError."""
-    files.write(
-        _folder_of(experiment_folder) / f"{files.safe_name(launch.task)}.json", vars(launch)
-    )
+    files.write(_task_file(experiment_folder, launch.task), vars(launch))
 
 
-def failed(experiment_folder: Path) -> list[FailedLaunch]:
-    launches = []
-    with files.best_effort():
-        for file in sorted(_folder_of(experiment_folder).glob("*.json")):
-            if launch := files.read(file, lambda document: checked(FailedLaunch, document)):
-                launches.append(launch)
-    return launches
+def of_task(experiment_folder: Path, task: str) -> TaskLaunch | None:
+    """Raises OSError."""
+    file = _task_file(experiment_folder, task)
+    return files.read(file, lambda document: checked(TaskLaunch, document))
 
 
-def _folder_of(experiment_folder: Path) -> Path:
-    name = files.safe_name(experiment_folder.name, os.path.realpath(experiment_folder))
-    return files.home() / "failed-launches" / name
+def call_off(experiment_folder: Path) -> None:
+    """Tell the launcher to start nothing more. Raises OSError."""
+    files.write(_cancel_file(experiment_folder), {})
+
+
+def is_called_off(experiment_folder: Path) -> bool:
+    return os.path.exists(_cancel_file(experiment_folder))
+
+
+def _launcher_file(experiment_folder: Path) -> Path:
+    return experiment_folder / _FOLDER / "launcher.json"
+
+
+def _task_file(experiment_folder: Path, task: str) -> Path:
+    return experiment_folder / _FOLDER / "tasks" / f"{files.safe_name(task)}.json"
+
+
+def _cancel_file(experiment_folder: Path) -> Path:
+    return experiment_folder / _FOLDER / "cancelled.json"

@@ -79,7 +79,7 @@ def _coloured(prefix: Callable[[Origin], bytes]) -> Callable[[Origin], bytes]:
 
     def coloured(origin: Origin) -> bytes:
         colour = colours.setdefault(
-            origin.node or origin.pod, _COLOURS[len(colours) % len(_COLOURS)]
+            origin.task or origin.node or origin.pod, _COLOURS[len(colours) % len(_COLOURS)]
         )
         plain = prefix(origin)
         return plain and b"\x1b[%dm%b\x1b[0m " % (colour, plain.rstrip())

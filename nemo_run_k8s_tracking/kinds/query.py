@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from ..kube.api import Api, connect
 from ..model import Bookmark, Identity
@@ -14,6 +16,8 @@ from ..model.answers import Absence, Absent
 from ..skyserver.client import Server
 from ..streams import retry
 from ..streams.filtering import EVERYTHING, LineFilter
+
+T = TypeVar("T")
 
 
 class Access:
@@ -61,6 +65,25 @@ class Access:
         return self._servers[pinned_endpoint]
 
 
+class Batch:
+    """Jobs that are asked about at one moment, so that what is read for one can serve the rest."""
+
+    def __init__(self, jobs: Sequence[Identity]) -> None:
+        self.jobs = jobs
+        self._results: dict[Hashable, Future[Any]] = {}
+
+    def once(self, key: Hashable, read: Callable[[], T]) -> T:
+        """Return or raise what the first `read` with that key does."""
+        ours: Future[T] = Future()
+        first: Future[T] = self._results.setdefault(key, ours)
+        if first is ours:
+            try:
+                ours.set_result(read())
+            except BaseException as error:
+                ours.set_exception(error)
+        return first.result()
+
+
 @dataclass(frozen=True)
 class Query:
     """All that is known of a job when a source is asked about it."""
@@ -73,6 +96,11 @@ class Query:
     found_at: float = field(default_factory=time.monotonic)  # When a source last had the job.
     has_ended: bool = False  # by the latest reading
     for_cancel: bool = False  # With no job id, it means the unfinished job rather than the latest.
+    batch: Batch | None = None
+
+    def shared(self, key: Hashable, read: Callable[[], T]) -> T:
+        """Return `read()`, which in a batch is called once for each key."""
+        return self.batch.once(key, read) if self.batch else read()
 
     @property
     def api(self) -> Api:

@@ -2,19 +2,37 @@
 
 from .diagnosis import Diagnosis, Evidence, Progress
 from .documents import Json, checked, known_fields
+from .experiment import OTHER_KIND, ExperimentStatus
 from .identity import Identity
 from .logs import Bookmark, Chunk, Emit, Gap, LogLine, Origin
-from .status import ENDED_UNKNOWN, GONE, ContainerStatus, JobStatus, PodStatus, State
+from .status import (
+    ENDED_UNKNOWN,
+    GONE,
+    LAUNCH_INTERRUPTED,
+    NEVER_SUBMITTED,
+    NOT_SUBMITTED,
+    NOT_TRACKED,
+    ContainerStatus,
+    JobStatus,
+    PodStatus,
+    State,
+)
 
 __all__ = [
     "ENDED_UNKNOWN",
     "GONE",
+    "LAUNCH_INTERRUPTED",
+    "NEVER_SUBMITTED",
+    "NOT_SUBMITTED",
+    "NOT_TRACKED",
+    "OTHER_KIND",
     "Bookmark",
     "Chunk",
     "ContainerStatus",
     "Diagnosis",
     "Emit",
     "Evidence",
+    "ExperimentStatus",
     "Gap",
     "Identity",
     "JobStatus",

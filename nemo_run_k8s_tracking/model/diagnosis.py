@@ -34,6 +34,7 @@ class Diagnosis:
     error: str | None = None
     evidence: tuple[Evidence, ...] = ()
     retry: bool | None = None
+    task: str | None = None  # Set only where a whole experiment was asked about.
 
     def to_json(self) -> dict[str, Any]:
         """Return the object that `nemo-k8s why -o json` prints."""

@@ -42,6 +42,10 @@ class WaitTimeoutError(TrackingError, TimeoutError):
 class StalledError(TrackingError):
     """The job still runs, and has written nothing for as long as the wait was to allow."""
 
+    def __init__(self, message: str, status: JobStatus) -> None:
+        super().__init__(message)
+        self.status = status
+
 
 class NotConfiguredError(CannotAskError):
     """This source is not set up on this machine, so its silence hides nothing."""

@@ -8,9 +8,16 @@ from typing import Any
 
 from .diagnosis import Diagnosis, Progress
 
-# The two reasons for which a job is over although its state is UNKNOWN.
+# The reasons for which there is nothing to wait for although the state is UNKNOWN.
 GONE = "Gone"
 ENDED_UNKNOWN = "EndedUnknown"
+LAUNCH_INTERRUPTED = "LaunchInterrupted"
+NOT_TRACKED = "NotTracked"
+_OUT_OF_SIGHT = (GONE, ENDED_UNKNOWN, LAUNCH_INTERRUPTED, NOT_TRACKED)
+
+# An experiment's task that has no job.
+NOT_SUBMITTED = "NotSubmitted"
+NEVER_SUBMITTED = "NeverSubmitted"
 
 
 class State(str, enum.Enum):
@@ -93,7 +100,7 @@ class JobStatus:
     @property
     def finished(self) -> bool:
         """Whether there is nothing left to wait for: the job has ended, or is gone."""
-        return self.state.is_terminal or self.reason in (GONE, ENDED_UNKNOWN)
+        return self.state.is_terminal or self.reason in _OUT_OF_SIGHT
 
     @property
     def app_state(self) -> str:

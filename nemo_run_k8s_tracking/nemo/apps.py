@@ -15,7 +15,7 @@ from ..model.errors import TrackingError
 from ..skyserver import endpoint
 from ..streams import lines, notices
 from ..streams.channel import Channel
-from ..targets import app_ids, launched
+from ..targets import app_ids, handles
 from ..targets.experiments import Experiment
 from ..tracking import cancel, diagnosing, logs, wait
 from ..tracking.tracker import Tracker
@@ -103,13 +103,13 @@ class App:
             time.sleep(0.05)
         end = self._explained(end)
         if end.cause:
-            self.tracker.inquiry.once.say(f"{self.tracker} failed. {end.cause.summary}")
+            self.tracker.inquiry.once.say(f"{self.tracker.title} failed. {end.cause.summary}")
         self._remember(end)  # The end that NeMo Run is told is the one waited for.
 
     def cancel(self) -> None:
         with reporting(f"cannot cancel {self.tracker}"):
             status = cancel.cancel(self.tracker)
-            words = [f"{self.tracker} is {status.state}."]
+            words = [f"{self.tracker.title} is {status.state}."]
             if not status.finished:
                 words.append(status.message)
             notices.say(" ".join((*words, *status.notes)))
@@ -153,7 +153,9 @@ class App:
     def _say_refusal(self, status: JobStatus) -> None:
         """As by a quota. With no pod there is no log either, so the wait would be silent."""
         if status.reason == "FailedCreatePod":
-            self.tracker.inquiry.once.say(f"waiting for {self.tracker}. {status.message}", "pods")
+            self.tracker.inquiry.once.say(
+                f"waiting for {self.tracker.title}. {status.message}", "pods"
+            )
 
     def _without_answer(self, error: Exception) -> JobStatus:
         if not self.is_on_a_local_server:
@@ -194,7 +196,7 @@ def get(handle: str, experiment: Experiment | None = None) -> App:
             or known.is_outdated
             or (experiment and known.identity.experiment != experiment.id)
         ):
-            _apps[app_id] = App(launched.of_handle(handle, Access(), experiment))
+            _apps[app_id] = App(handles.of_handle(handle, Access(), experiment))
         return _apps[app_id]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..streams import notices
-from . import executor, runner, scheduler
+from . import executor, launcher, runner, scheduler
 
 Wrapper = Callable[..., Any]
 
@@ -46,6 +46,8 @@ def _for_scheduler(module: str, name: str) -> list[Patch]:
 
 _MANAGED = "nemo_run.core.execution.skypilot_jobs"
 _RUNNER = "nemo_run.run.torchx_backend.runner"
+_EXPERIMENT = "nemo_run.run.experiment"
+_LAUNCH = ("self", "wait", "runner", "dryrun")
 _GET_LOGS = ("file", "identifier", "regex", "should_tail")
 SKYPILOT_PATCHES = [
     *_for_scheduler("skypilot", "Skypilot"),
@@ -62,11 +64,16 @@ SKYPILOT_PATCHES = [
 RUNNER_PATCHES = [
     Patch(_RUNNER, "Runner.wait", ("self", "app_handle"), runner.wait),
     Patch(_RUNNER, "Runner.cancel", ("self", "app_handle"), runner.cancel),
-    Patch("nemo_run.run.job", "Job.launch", ("self",), runner.launch_job),
     Patch("nemo_run.run.job", "Job.cancel", ("self",), runner.cancel_job),
     Patch("nemo_run.run.job", "get_logs", _GET_LOGS, runner.get_logs),
     Patch("nemo_run.run.torchx_backend.launcher", "get_logs", _GET_LOGS, runner.get_logs),
-    Patch("nemo_run.run.experiment", "Experiment._load_jobs", ("self",), runner.load_jobs),
+    Patch(_EXPERIMENT, "Experiment._load_jobs", ("self",), runner.load_jobs),
+    Patch(_EXPERIMENT, "Experiment._save_config", ("self",), launcher.save_config),
+    Patch(_EXPERIMENT, "Experiment.__exit__", ("self",), launcher.exit_experiment),
+    Patch("nemo_run.run.job", "Job.launch", _LAUNCH, launcher.launch),
+    Patch("nemo_run.run.job", "Job.wait", ("self",), launcher.wait),
+    Patch("nemo_run.run.job", "JobGroup.launch", _LAUNCH, launcher.launch),
+    Patch("nemo_run.run.job", "JobGroup.wait", ("self",), launcher.wait),
 ]
 
 

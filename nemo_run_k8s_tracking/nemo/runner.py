@@ -9,12 +9,11 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from ..kinds import registry
 from ..model.errors import UsageError
 from ..streams import notices
-from ..targets import app_ids
+from ..targets import app_ids, unsubmitted
 from ..targets.experiments import Experiment
-from . import apps, launches
+from . import apps
 from .executor import MANAGED_SCHEDULER, Stock
 
 _SKYPILOT_SCHEDULERS = ("skypilot", MANAGED_SCHEDULER)
@@ -35,22 +34,8 @@ def _ours(handle: str) -> apps.App | None:
 
 
 def _has_our_executor(job: Any) -> bool:
-    return any(name.startswith(("Skypilot", "PyTorchJob")) for name in _executor_classes(job))
-
-
-def _executor_classes(job: Any) -> list[str]:
-    return [each.__name__ for each in type(getattr(job, "executor", None)).__mro__]
-
-
-def launch_job(stock: Stock, self: Any, *arguments: Any, **keywords: Any) -> Any:
-    try:
-        return stock(self, *arguments, **keywords)
-    except Exception as error:
-        is_tracked = any(kind.executor in _executor_classes(self) for kind in registry.KINDS)
-        if is_tracked and not self.handle:
-            with apps.reporting(f"cannot note the failed launch of {self.id}"):
-                launches.note_failure(Path(self.executor.experiment_dir), self.id, error)
-        raise
+    classes = type(getattr(job, "executor", None)).__mro__
+    return any(each.__name__.startswith(("Skypilot", "PyTorchJob")) for each in classes)
 
 
 def wait(stock: Stock, self: Any, app_handle: str, *arguments: Any, **keywords: Any) -> Any:
@@ -73,10 +58,10 @@ def cancel(stock: Stock, self: Any, app_handle: str) -> None:
 def cancel_job(stock: Stock, self: Any, *arguments: Any, **keywords: Any) -> None:
     """The stock cancel is silent on a task with no handle, which may be about to start."""
     if _has_our_executor(self) and not self.handle:
-        why = "it is not submitted yet. Stop the script that launches it, if it runs"
+        why = "It is not submitted yet. Stop the script that launches it, if it runs"
         with apps.reporting(f"cannot read the launch of {self.id}"):
             experiment = Experiment(Path(self.executor.job_dir).parent)
-            why = experiment.why_not_launched(self.id) or why
+            why = unsubmitted.why_never(experiment, self.id) or why
         notices.say(f"cannot cancel {self.id}: {why}")
     stock(self, *arguments, **keywords)
 
@@ -107,7 +92,8 @@ def load_jobs(stock: Stock, self: Any) -> Any:
     ours = [job for job in jobs if _has_our_executor(job)]
     with apps.reporting("cannot read the experiment's launches"):
         experiment = Experiment(Path(self._exp_dir))
-        launched = experiment.pinned_handles() if not all(job.handle for job in ours) else {}
+        tasks = [] if all(job.handle for job in ours) else experiment.tasks()
+        launched = {task.name: task.handle for task in tasks if task.handle}
         for job in ours:
             if not job.handle and job.id in launched:
                 job.handle = launched[job.id]

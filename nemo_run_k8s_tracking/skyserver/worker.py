@@ -132,24 +132,22 @@ class Calls:
                 cluster, job_id, follow=follow, tail=tail or 0, output_stream=self._log
             )
 
-    def managed(self, job_id: int | None, experiment: str | None) -> list[dict[str, Any]]:
-        """Return the tasks of that job, or of all that have not ended."""
+    def managed(self, job_ids: list[int] | None, experiment: str | None) -> list[dict[str, Any]]:
+        """Return the tasks of those jobs, or of all that have not ended."""
         jobs = self._sky.jobs
         # Never `refresh=True`, which restarts a stopped controller.
-        options = {"refresh": False, "all_users": True, "skip_finished": job_id is None}
+        options = {"refresh": False, "all_users": True, "skip_finished": job_ids is None}
         try:
             if hasattr(jobs, "queue_v2"):
-                job_ids = None if job_id is None else [job_id]
                 records = self._sky.get(jobs.queue_v2(**options, job_ids=job_ids, fields=None))[0]
             else:
                 records = self._sky.get(jobs.queue(**options))
         except self._sky.exceptions.ClusterNotUpError:
-            if job_id is not None:
+            if job_ids is not None:
                 raise
             return []  # With no controller up, no managed job runs.
-        return [
-            managed_task(each, experiment) for each in records if job_id in (None, each["job_id"])
-        ]
+        wanted = [each for each in records if job_ids is None or each["job_id"] in job_ids]
+        return [managed_task(each, experiment) for each in wanted]
 
     def managed_cancel(self, job_id: int, workspace: str | None) -> None:
         with self._in_workspace(workspace):

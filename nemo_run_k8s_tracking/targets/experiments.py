@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import json
 import os
 import re
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..archive import files, launches
 from ..archive import jobs as stored_jobs
-from ..archive import launches
+from ..archive.launches import Launcher, TaskLaunch
 from ..identity import happened_since
 from ..kinds import registry
 from ..kinds.protocols import Kind
-from ..model import Identity, Json
-from ..model.errors import CannotAskError
+from ..model import Identity, Json, app_states
+from ..model.errors import CannotAskError, NotFoundError
+from ..streams import notices, scope
 from . import app_ids, fiddle
 
 _LONGEST_FILE_NAME = 255
+_LOOK_SECONDS = 0.1
+_MAKING_SECONDS = 3.0  # from the folder to its first file
+_PREPARING_SECONDS = 30.0  # from there to the list of tasks
 
 
 @dataclass(frozen=True)
@@ -28,10 +35,19 @@ class Task:
     index: int
     name: str
     handle: str  # empty until it is launched
-    kind: Kind | None  # None if it is not one that we track
+    executor_class: str
     executor: Json
+    end: str | None = None  # torchx's name for it, if the launcher has seen one
+    launch: TaskLaunch | None = None  # The launcher's note of it.
     # Set where the experiment's own files are older than the launch.
     launched_before: float | None = None
+
+    @property
+    def kind(self) -> Kind | None:
+        """None if it is not one that we track."""
+        if self.handle.endswith("_direct_run"):
+            return None
+        return next((kind for kind in registry.KINDS if kind.executor == self.executor_class), None)
 
 
 @dataclass(frozen=True)
@@ -46,59 +62,92 @@ class Experiment:
     def made_at(self) -> float | None:
         return _modified(self.folder / "_CONFIG")
 
+    @property
+    def launcher(self) -> Launcher:
+        """Ask this before reading the tasks: only if it has ended are they final."""
+        launcher = launches.launcher(self.folder)
+        is_done = launcher is Launcher.UNKNOWN and _modified(self.folder / "_DONE")
+        return Launcher.ENDED if is_done else launcher
+
     def tasks(self) -> list[Task]:
-        """Until NeMo Run saves the handles, after the last launch, they are found elsewhere."""
-        file = self.folder / "_TASKS"
-        try:
-            pairs = json.loads(file.read_bytes())
-            tasks = [_task(index, fiddle.Node.decode(job)) for index, (job, _) in enumerate(pairs)]
-        except (OSError, *fiddle.MALFORMED) as error:
-            raise CannotAskError(
-                f"cannot read {file} ({error}); name the job's cluster instead"
-            ) from None
-        if all(task.handle for task in tasks if task.kind):
+        """Until NeMo Run saves the handles, after the last launch, they are found elsewhere.
+
+        That is in the launcher's notes; or if it left none or died before one, in the record or
+        NeMo Run's own list.
+        """
+        tasks = [self._with_note(task) for task in self._saved_tasks()]
+        if all(task.handle for task in tasks if task.kind) or self.launcher is Launcher.RUNNING:
             return tasks
-        pinned = self.pinned_handles()
-        tasks = [replace(task, handle=task.handle or pinned.get(task.name, "")) for task in tasks]
-        return [task if task.handle else self._from_launch_registry(task) for task in tasks]
+        pins = self._pins()
+        return [task if task.handle else self._launched(task, pins) for task in tasks]
 
-    def pinned_handles(self) -> dict[str, str]:
-        """Return the handles of the tasks that we saw launched, by their names."""
-        schedulers = {kind.name: kind.scheduler for kind in registry.KINDS}
-        made_at = self.made_at
-        handles = {}
-        for pin in [entry.identity for entry in reversed(stored_jobs.everything())]:
-            if (
-                pin.task
-                and pin.app_id
-                and self._is_at(pin.folder)
-                and happened_since(pin.launched_before, made_at)
-            ):
-                handles[pin.task] = app_ids.handle_for(schedulers.get(pin.kind), pin.app_id)
-        return handles
-
-    def why_not_launched(self, task: str) -> str | None:
-        """Return why a task that has no handle will never get one, if that is known."""
-        failures = [
-            each for each in launches.failed(self.folder) if each.failed_at >= (self.made_at or 0)
-        ]
-        for failure in failures:
-            if failure.task == task:
-                return f"its launch failed ({failure.error})"
-        return (
-            f"the run stopped when the launch of task {failures[0].task} failed"
-            if failures
-            else None
-        )
+    def await_tasks(self) -> list[Task]:
+        """Like `tasks`, for an experiment whose launcher may be writing their list just now."""
+        began = time.monotonic()
+        once = notices.Once()
+        while True:
+            launcher = self.launcher
+            try:
+                return self.tasks()
+            except CannotAskError:
+                if not self.made_at:
+                    raise NotFoundError(f"{self.folder} has been removed") from None
+                changed_at = max(self.made_at, _modified(self.folder / "_TASKS") or 0)
+                is_fresh = abs(time.time() - changed_at) < _PREPARING_SECONDS
+                if launcher is Launcher.ENDED or (launcher is Launcher.UNKNOWN and not is_fresh):
+                    raise
+            if time.monotonic() - began > 1:
+                once.say(f"waiting for the launcher of {self.id} to list its tasks")
+            scope.sleep(_LOOK_SECONDS)
 
     def with_launch_times(self, identity: Identity) -> Identity:
         """Add the times between which the experiment's launches lie."""
         identity = replace(identity, experiment=self.id)
-        times = [time for time in (self.made_at, _modified(self.folder / "_TASKS")) if time]
+        times = [each for each in (self.made_at, _modified(self.folder / "_TASKS")) if each]
         if len(times) < 2:
             return identity
         earliest = min(*times, _time_in(self.id) or times[0])
         return replace(identity, launched_after=earliest, launched_before=max(times))
+
+    def _saved_tasks(self) -> Sequence[Task]:
+        file = self.folder / "_TASKS"
+        try:
+            return _parse_tasks(file.read_bytes())
+        except (OSError, *fiddle.MALFORMED) as error:
+            raise CannotAskError(
+                f"cannot read {file} ({error}); name the job's cluster instead"
+            ) from None
+
+    def _with_note(self, task: Task) -> Task:
+        try:
+            launch = launches.of_task(self.folder, task.name)
+        except OSError as error:
+            files.warn(f"cannot read the launch of task {task.name}: {error}")
+            launch = TaskLaunch(task.name, noted_at=0)  # It was begun, at the least.
+        if not launch:
+            return task
+        task = replace(task, launch=launch, end=task.end or launch.state)
+        if task.handle or not launch.handle:
+            return task
+        return replace(task, handle=launch.handle, launched_before=launch.launched_at)
+
+    def _pins(self) -> dict[str, Identity]:
+        """Return the launches that the record has, by their tasks' names."""
+        made_at = self.made_at
+        return {
+            pin.task: pin
+            for pin in [entry.identity for entry in reversed(stored_jobs.everything())]
+            if pin.task
+            and pin.app_id
+            and self._is_at(pin.folder)
+            and happened_since(pin.launched_before, made_at)
+        }
+
+    def _launched(self, task: Task, pins: Mapping[str, Identity]) -> Task:
+        if task.kind and (pin := pins.get(task.name)):
+            handle = app_ids.handle_for(task.kind.scheduler, pin.app_id)
+            return replace(task, handle=handle, launched_before=pin.launched_before)
+        return self._from_launch_registry(task)
 
     def _is_at(self, folder: str | None) -> bool:
         if not folder or os.path.basename(folder) != self.id:
@@ -163,8 +212,19 @@ def _matching(pattern: str) -> list[Experiment]:
 def _at(folders: Iterable[str]) -> list[Experiment]:
     """Return the experiments in those folders, the newest first."""
     experiments = [Experiment(Path(folder)) for folder in folders]
-    made = [each for each in experiments if each.made_at]
+    made = [each for each in experiments if _is_made(each)]
     return sorted(made, key=lambda each: each.made_at or 0, reverse=True)
+
+
+def _is_made(experiment: Experiment) -> bool:
+    """A folder that is being made just now must not be passed over for an older namesake."""
+    while not experiment.made_at:
+        age = time.time() - (_modified(experiment.folder) or 0)
+        is_placed_like_one = experiment.folder.parent.parent.name == "experiments"
+        if not (is_placed_like_one and abs(age) < _MAKING_SECONDS):
+            return False
+        scope.sleep(_LOOK_SECONDS)
+    return True
 
 
 def _modified(file: Path) -> float | None:
@@ -181,14 +241,25 @@ def _folder_of(stored_executor: str) -> str:
 
 def _time_in(experiment_id: str) -> float | None:
     """A default id ends in the time of its making, which outlasts a copy of the folder."""
-    time = re.search(r"_(1[0-9]{9})([0-9]{9})?$", experiment_id)
-    return float(time[1]) if time else None
+    seconds = re.search(r"_(1[0-9]{9})([0-9]{9})?$", experiment_id)
+    return float(seconds[1]) if seconds else None
+
+
+@functools.lru_cache(maxsize=4)  # A wait reads the file again and again, and each task's job does.
+def _parse_tasks(saved: bytes) -> Sequence[Task]:
+    pairs = json.loads(saved)
+    return [_task(index, fiddle.Node.decode(job)) for index, (job, _) in enumerate(pairs)]
 
 
 def _task(index: int, job: fiddle.Node) -> Task:
+    """A group of jobs has each attribute in the plural."""
     values = job.values()
-    executor = job.child("executor")
-    handle = values.get("handle") or ""
-    kinds = [kind for kind in registry.KINDS if kind.executor and executor.is_a(kind.executor)]
-    is_tracked = kinds and not handle.endswith("_direct_run")
-    return Task(index, values["id"], handle, kinds[0] if is_tracked else None, executor.values())
+    executor, *_ = job.children("executor") + job.children("executors")
+    return Task(
+        index=index,
+        name=values["id"],
+        handle=values.get("handle") or values.get("handles") or "",
+        executor_class=executor.class_name,
+        executor=executor.values(),
+        end=app_states.of_group(job.symbols("state") + job.symbols("states")),
+    )

@@ -26,8 +26,13 @@ class Node:
         document = json.loads(zlib.decompress(base64.urlsafe_b64decode(text)))
         return cls(document["objects"], document["objects"][document["root"]["key"]])
 
-    def child(self, name: str) -> Node:
-        return self._resolve(self._attributes().get(name, {}))
+    def children(self, name: str) -> list[Node]:
+        """Return the attribute, or its items if it is a list."""
+        return [self._resolve(each) for each in self._items(name)]
+
+    def symbols(self, name: str) -> list[str]:
+        """Return the names of the enum members that the attribute is, or lists."""
+        return [each["name"].rpartition(".")[2] for each in self._items(name) if "name" in each]
 
     def values(self) -> dict[str, Any]:
         """Return its plain attributes.
@@ -41,8 +46,18 @@ class Node:
             values[name] = first.get("value")
         return values
 
-    def is_a(self, class_name: str) -> bool:
-        return f'"{class_name}"' in json.dumps(self._resolve(self.own.get("metadata") or {}).own)
+    @property
+    def class_name(self) -> str:
+        metadata = self._resolve(self.own.get("metadata") or {})
+        return next(iter(metadata.symbols("fn_or_cls")), "")
+
+    def _items(self, name: str) -> list[Json]:
+        attribute = self._attributes().get(name)
+        if attribute is None:
+            return []
+        value = self._resolve(attribute).own
+        is_list = value.get("type", {}).get("name") == "list"
+        return [item for _, item in value["items"]] if is_list else [attribute]
 
     def _attributes(self) -> Json:
         return {

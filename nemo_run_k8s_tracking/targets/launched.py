@@ -1,167 +1,134 @@
-"""Jobs that NeMo Run launched: from a handle, or from an experiment and a task, to one job."""
+"""From an experiment's folder to one of its tasks' jobs, or to all its tasks."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
-from ..archive import jobs as stored_jobs
+from ..archive.launches import Launcher
 from ..kinds import registry
-from ..kinds.query import Access, Query
-from ..model import Identity
-from ..model.answers import Refused
-from ..model.errors import AmbiguousTargetError, CannotAskError, NotFoundError, UsageError
-from ..streams import notices, retry
+from ..model.errors import AmbiguousTargetError, NotFoundError, UsageError
+from ..streams import notices
+from ..tracking.experiment.tracker import ExperimentTracker, jobs_among
 from ..tracking.tracker import Tracker
-from . import app_ids, experiments
+from . import handles, names, unsubmitted
 from .experiments import Experiment, Task
+from .lookup import Lookup, Tracked
+from .rosters import FolderRoster
+from .unsubmitted import Run
+
+_TASKS_NAMED = 20
 
 
-def of_handle(handle: str, access: Access, experiment: Experiment | None = None) -> Tracker:
-    """Return the tracker of the job that the handle likeliest means. Nothing is asked yet."""
-    identities = readings(handle, experiment)
-    if not identities:
-        raise app_ids.not_an_app_id(handle)
-    return of_reading(identities[0], access, experiment)
-
-
-def readings(handle: str, experiment: Experiment | None = None) -> list[Identity]:
-    """Return the jobs that the handle could mean.
-
-    An experiment's folder or a pin narrows them down.
-    """
-    identities = app_ids.readings(handle)
-    if len(identities) < 2:
-        return identities
-    if experiment:
-        vouched_for = [each for each in identities if each.experiment == experiment.id]
-    else:
-        vouched_for = [each for each in identities if is_vouched_for(each)]
-    return vouched_for or identities
-
-
-def is_vouched_for(identity: Identity) -> bool:
-    return bool(_owner(identity) or stored_jobs.find(identity))
-
-
-def is_in_use(identity: Identity, access: Access) -> bool:
-    with contextlib.suppress(CannotAskError):
-        return registry.get(identity.kind).is_in_use(Query(identity, access, retry.ONCE))
-    return False
-
-
-def of_reading(identity: Identity, access: Access, experiment: Experiment | None = None) -> Tracker:
-    """Return the tracker, with all that the experiment's folder and the record know of the job."""
-    if experiment := experiment or _owner(identity):
-        identity = _with_task(experiment.with_launch_times(identity), experiment)
-    entry = stored_jobs.find(identity)
-    if entry:
-        identity = entry.identity.filled_from(identity)
-    stored = entry.job if entry else None
-    has_a_name_of_its_own = identity.cluster == identity.experiment
-    if identity.launched_before is not None or has_a_name_of_its_own:
-        return Tracker(Query(identity, access), stored)
-
-    exact = registry.get(identity.kind).exact_target(identity)
-    unsure = f"no experiment in {experiments.home()} says when {identity.app_id} was launched"
-    notices.say(f"{unsure}, so a later job with its names would be taken for it")
-    refusal = Refused(
-        f"{unsure}; to cancel whichever job has its names now: nemo-k8s cancel {exact}"
-    )
-    return Tracker(Query(identity, access), stored, refusal)
-
-
-def of_experiment(
-    found: list[Experiment], target: str, wanted: str | int | None, access: Access
-) -> Tracker | None:
-    """Return the tracker of the experiment's task.
-
-    None means that the target may be a cluster's name instead.
-    """
+def the_only(found: Sequence[Experiment]) -> Experiment:
     if len(found) > 1:
         folders = [str(each.folder) for each in found]
         raise AmbiguousTargetError(
             f"{len(found)} experiments have the id {found[0].id!r}; ask for one of:", folders
         )
-    experiment = found[0]
-    tasks = [task for task in experiment.tasks() if task.kind]
-    if not tasks and wanted is None:
+    return found[0]
+
+
+def of_experiment(experiment: Experiment, lookup: Lookup) -> Tracked | None:
+    """None means that the target may be a cluster's name instead."""
+    run = Run.read(experiment)
+    tasks = [task for task in run.tasks if task.kind]
+    if not tasks and lookup.task is None:
         return None  # It ran elsewhere.
-    task = _pick(experiment, tasks, wanted)
+    if lookup.takes_several and lookup.task is None and len(run.tasks) > 1:
+        return _of_tasks(run, lookup)
+    task = _pick(run, lookup)
     if not task.handle:
-        cluster = task.executor.get("cluster_name") or experiment.id
-        if why := experiment.why_not_launched(task.name):
-            raise NotFoundError(f"task {task.name} of {experiment.id} was never submitted: {why}")
-        if cluster == target and (cluster != experiment.id or len(tasks) == 1):
-            return None
-        message = f"task {task.name} of {experiment.id} is not submitted yet"
-        if task.kind and "Skypilot" in (task.kind.executor or ""):
-            message += f"; while SkyPilot provisions it, ask for its cluster, {cluster}"
-        raise NotFoundError(message)
-    tracker = of_handle(task.handle, access, experiment)
-    is_by_title = target != experiment.id and not os.path.isabs(target)
-    if (
-        is_by_title
-        and tracker.inquiry.identity.cluster != target
-        and _is_also_a_name(target, access)
-    ):
-        choices = [f"{experiment.id}  (the experiment)", f"{target} --job N  (the cluster)"]
-        raise AmbiguousTargetError(
-            f"{target!r} is both an experiment's title and a cluster; ask for one of:", choices
-        )
-    if is_by_title:
-        notices.say(
-            f"using task {task.name} of {experiment.id}, the latest experiment of that title"
-        )
+        return _of_unsubmitted(run, task, lookup)
+    tracker = handles.of_handle(task.handle, lookup.access, experiment, run.tasks)
+    _check_title(run, lookup, f"task {task.name} of {experiment.id}", [tracker])
     return tracker
 
 
-def _pick(experiment: Experiment, tasks: list[Task], wanted: str | int | None) -> Task:
-    choices = [
-        f"--task {task.name}" + ("" if task.handle else "  (not submitted)") for task in tasks
-    ]
-    if wanted is not None:
-        by_name = [task for task in tasks if task.name == wanted]
-        by_index = [task for task in tasks if str(task.index) == str(wanted)]
-        if not (by_name or by_index):
-            raise UsageError(
-                "\n  ".join(
-                    (f"{experiment.id} has no task {wanted!r} on Kubernetes; it has:", *choices)
-                )
-            )
-        return (by_name or by_index)[0]
+def _of_tasks(run: Run, lookup: Lookup, only: str | None = None) -> ExperimentTracker:
+    roster = FolderRoster(run.experiment, lookup.access, only)
+    _check_title(run, lookup, run.experiment.id, jobs_among(roster.tasks()).values())
+    return ExperimentTracker(roster)
+
+
+def _of_unsubmitted(run: Run, task: Task, lookup: Lookup) -> ExperimentTracker | None:
+    experiment = run.experiment
+    cluster = task.executor.get("cluster_name") or experiment.id
+    is_its_cluster = cluster == lookup.target and lookup.task is None
+    # The folder may be of a run that ended long ago, and must not hide a cluster's name for good.
+    may_be_stale = is_its_cluster and cluster != experiment.id and run.launcher is Launcher.UNKNOWN
+    if lookup.can_wait and not may_be_stale:
+        return _of_tasks(run, lookup, only=task.name)
+    status = unsubmitted.status_of(run, task)
+    if status.state.is_terminal:
+        raise NotFoundError(
+            f"task {task.name} of {experiment.id} was never submitted. {status.message}"
+        )
+    if is_its_cluster and (cluster != experiment.id or len(run.tasks) == 1):
+        return None
+    message = f"task {task.name} of {experiment.id} is not submitted yet"
+    if status.finished:
+        message = f"task {task.name} of {experiment.id} has no known job. {status.message}"
+    elif task.kind and task.kind.has_job_ids:
+        message += f"; while SkyPilot provisions it, ask for its cluster, {cluster}"
+    raise NotFoundError(message)
+
+
+def _check_title(run: Run, lookup: Lookup, chosen: str, trackers: Iterable[Tracker]) -> None:
+    """Say what a title is taken for, unless it is also the name of some other cluster."""
+    target = lookup.target
+    if target == run.experiment.id or os.path.isabs(target):
+        return
+    clusters = {tracker.inquiry.identity.cluster for tracker in trackers}
+    clusters |= {task.executor.get("cluster_name") or "" for task in run.tasks}
+    identities = [kind.parse_target(target) for kind in registry.KINDS]
+    if target not in clusters and any(
+        handles.is_in_use(identity, lookup.access) for identity in identities if identity
+    ):
+        choices = [f"{run.experiment.id}  (the experiment)", f"{target} --job N  (the cluster)"]
+        raise AmbiguousTargetError(
+            f"{target!r} is both an experiment's title and a cluster; ask for one of:", choices
+        )
+    notices.say(f"using {chosen}, the latest experiment of that title")
+
+
+def _pick(run: Run, lookup: Lookup) -> Task:
+    tasks = [task for task in run.tasks if task.kind]
+    if lookup.task is not None:
+        return _named(run, str(lookup.task))
     launched = [task for task in tasks if task.handle]
     if len(launched) > 1:
-        raise AmbiguousTargetError(f"{experiment.id} has several tasks; pick one:", choices)
+        choices = ["--all-tasks"] * lookup.for_cancel + [_choice(task) for task in tasks]
+        raise AmbiguousTargetError(f"{run.experiment.id} has several tasks; pick one:", choices)
     if launched and len(tasks) > 1:
-        notices.say(f"using task {launched[0].name}, the only one submitted so far")
+        rest = "; the later ones will still start, unless you pass --all-tasks"
+        notices.say(
+            f"using task {launched[0].name}, the only one submitted so far"
+            + (rest if lookup.for_cancel else "")
+        )
     return (launched or tasks)[0]
 
 
-def _owner(identity: Identity) -> Experiment | None:
-    found = experiments.by_id(identity.experiment or "")
-    if len(found) > 1:
-        found = [
-            each
-            for each in found
-            if identity.app_id in [app_ids.split(task.handle)[1] for task in each.tasks()]
-        ]
-    return found[0] if len(found) == 1 else None
+def _named(run: Run, wanted: str) -> Task:
+    by_name = [task for task in run.tasks if task.name == wanted]
+    by_index = [task for task in run.tasks if str(task.index) == wanted]
+    if not (by_name or by_index):
+        message = f"{run.experiment.id} has no task {wanted!r}; it has:"
+        choices = [_choice(task) for task in run.tasks[:_TASKS_NAMED]]
+        if len(run.tasks) > _TASKS_NAMED:
+            choices.append(f"and {len(run.tasks) - _TASKS_NAMED} more, which `status` lists")
+        near = names.near(wanted, [task.name for task in run.tasks])
+        raise UsageError("\n  ".join((message, *choices)) + names.did_you_mean(near))
+    task = (by_name or by_index)[0]
+    if not task.kind:
+        raise UsageError(
+            f"task {task.name} of {run.experiment.id} is not on Kubernetes "
+            f"({task.executor_class}); ask `nemo experiment status`"
+        )
+    return task
 
 
-def _with_task(identity: Identity, experiment: Experiment) -> Identity:
-    """Add what the task's executor says of where the job was sent."""
-    with contextlib.suppress(CannotAskError):
-        for task in experiment.tasks():
-            if task.name == identity.task and task.kind:
-                identity = task.kind.with_executor(identity, task.executor)
-                return replace(
-                    identity, launched_before=task.launched_before or identity.launched_before
-                )
-    return identity
-
-
-def _is_also_a_name(title: str, access: Access) -> bool:
-    identities = [kind.parse_target(title) for kind in registry.KINDS]
-    return any(is_in_use(identity, access) for identity in identities if identity)
+def _choice(task: Task) -> str:
+    if not task.kind:
+        return f"--task {task.name}  (not on Kubernetes)"
+    return f"--task {task.name}" + ("" if task.handle else "  (not submitted)")

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 from collections.abc import Sequence
 
 from ..archive import wire
 from ..archive.wire import Recorded
 from ..kinds.query import Access, Query
-from ..model.errors import AmbiguousTargetError, CannotAskError, NotConfiguredError, UsageError
+from ..model.errors import (
+    AmbiguousTargetError,
+    CannotAskError,
+    NotConfiguredError,
+    TransientError,
+    UsageError,
+)
 from ..streams import notices, retry
+from ..tracking.experiment.tracker import ExperimentTracker, Tasks
 from ..tracking.recorded import locating, picking, source
 from ..tracking.tracker import Tracker
+from .lookup import Lookup, Tracked
+
+_ONLY_WHAT_RAN = (
+    "Without the experiment's folder, only the tasks that have reached the cluster are known; "
+    "more may follow."
+)
 
 
 def of_id(target: str, access: Access) -> Tracker | None:
@@ -36,18 +51,62 @@ def experiments(target: str, access: Access) -> list[Recorded]:
         return []
 
 
-def of_experiment(target: str, task: str | int | None, access: Access) -> Tracker | None:
+def of_experiment(lookup: Lookup) -> Tracked | None:
+    jobs = _jobs_of_the_latest(lookup.target, lookup.access)
+    if not jobs:
+        return None
+    tasks = {job.identity.task for job in jobs}
+    if lookup.takes_several and lookup.task is None and len(tasks) > 1:
+        return ExperimentTracker(RecordedRoster(jobs, lookup.access))
+    job = _pick(jobs, lookup.task)
+    if lookup.can_wait and lookup.task is None:
+        notices.say(_ONLY_WHAT_RAN)
+    return _tracker(job, lookup.access)
+
+
+def of_all_tasks(target: str, access: Access) -> ExperimentTracker | None:
+    jobs = _jobs_of_the_latest(target, access)
+    return ExperimentTracker(RecordedRoster(jobs, access)) if jobs else None
+
+
+class RecordedRoster:
+    """The tasks of someone else's experiment, as far as they have reached the cluster."""
+
+    notes = (_ONLY_WHAT_RAN,)
+
+    def __init__(self, jobs: Sequence[Recorded], access: Access) -> None:
+        self.id = jobs[0].identity.experiment or ""
+        self._access = access
+        self._trackers: dict[str, Tracker] = {}
+        self._add(jobs)
+        self._asked_at = time.monotonic()
+
+    def tasks(self, may_be_stale: bool = False) -> Tasks:
+        if time.monotonic() - self._asked_at > source.SOURCE.poll_seconds:
+            self._asked_at = time.monotonic()
+            with contextlib.suppress(TransientError):  # Each task's own wait tells of an outage.
+                jobs = experiments(self.id, self._access)
+                self._add([job for job in jobs if job.identity.experiment == self.id])
+        return dict(self._trackers)
+
+    def call_off(self) -> bool:
+        return False
+
+    def _add(self, newest_first: Sequence[Recorded]) -> None:
+        for job in reversed(newest_first):
+            name = job.identity.task or ""
+            if name not in self._trackers:
+                self._trackers[name] = _tracker(_pick(newest_first, name), self._access)
+
+
+def _jobs_of_the_latest(target: str, access: Access) -> list[Recorded]:
     found = experiments(target, access)
     if not found:
-        return None
+        return []
     latest = _latest_experiment(found, target)
-    job = _pick([each for each in found if each.identity.experiment == latest], task)
     if target != latest:
-        notices.say(
-            f"using task {job.identity.task} of {latest}, "
-            "the latest experiment of that title at the recorder"
-        )
-    return _tracker(job, access)
+        notices.say(f"using {latest}, the latest experiment of that title at the recorder")
+    return [job for job in found if job.identity.experiment == latest]
 
 
 def check_is_no_title(target: str, tracker: Tracker, access: Access) -> None:

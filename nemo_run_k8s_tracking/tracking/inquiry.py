@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ..kinds import registry
 from ..kinds.protocols import Source
-from ..kinds.query import Query
+from ..kinds.query import Batch, Query
 from ..model import Identity, JobStatus, State
 from ..model.answers import Absent, Answer, Facts, Found, Refused
 from ..streams import notices, retry
@@ -71,6 +71,7 @@ class Inquiry:
         sources: Sequence[S],
         question: Callable[[S, Query], Answer[T]],
         budget: retry.Budget | None = None,
+        batch: Batch | None = None,
     ) -> list[Answer[T]]:
         """Return the answers of those that are worth asking after what the others have said.
 
@@ -79,7 +80,8 @@ class Inquiry:
         answers: list[Answer[T]] = []
         for source in sources:
             if choice.is_worth_asking(source.name, answers):
-                answer = question(source, replace(self.query, budget=budget or self.budget()))
+                query = replace(self.query, budget=budget or self.budget(), batch=batch)
+                answer = question(source, query)
                 answers.append(self.take(source, answer))
         return [answer for answer in answers if not choice.is_no_recorder(answer)]
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from ..archive.copies import Copy
 from ..archive.jobs import StoredJob
 from ..kinds.protocols import RECORDER, StateReader, Watcher
-from ..kinds.query import LogRequest, Query
+from ..kinds.query import Batch, LogRequest, Query
 from ..model import Chunk, Gap, JobStatus
 from ..model.answers import (
     Absence,
@@ -52,6 +52,12 @@ class Tracker:
         return str(self.inquiry)
 
     @property
+    def title(self) -> str:
+        """Its name with its task's, for where several tasks may be in view."""
+        task = self.inquiry.identity.task
+        return f"task {task} ({self})" if task else str(self)
+
+    @property
     def stored(self) -> StoredJob | None:
         return self._keeper.stored
 
@@ -61,12 +67,12 @@ class Tracker:
     def stored_log(self) -> Copy | None:
         return self._keeper.best_copy()
 
-    def read(self) -> JobStatus | Miss:
+    def read(self, batch: Batch | None = None) -> JobStatus | Miss:
         """Return one reading, or why there is none."""
         end = self.stored_end()
         sources = self._sources_to_ask(end)
         # With the end at hand, no source is worth waiting for.
-        answers = self.inquiry.ask(sources, _read_state, budget=retry.ONCE if end else None)
+        answers = self.inquiry.ask(sources, _read_state, retry.ONCE if end else None, batch)
         chosen = self.inquiry.choose(answers)
         if isinstance(chosen, Found):
             self.answered_by = next(source for source in sources if source.name == chosen.source)

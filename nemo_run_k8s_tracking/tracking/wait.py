@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ..model import JobStatus
+from ..model import JobStatus, times
 from ..model.answers import Miss, Obstacle, Refused, error_from, is_unreachable
-from ..model.errors import TrackingError
+from ..model.errors import StalledError, TrackingError
 from ..streams import scope
+from . import activity
 from .tracker import Tracker
 
 Show = Callable[[JobStatus], None]
@@ -86,6 +87,17 @@ def for_end(
             _await_turn(pace.pause)
         else:
             scope.sleep(pace.pause)
+
+
+def raise_on_stall(tracker: Tracker, seconds: float) -> None:
+    """Block until the job runs and has written nothing for so long, and raise StalledError."""
+    silence = times.age(activity.await_silence(tracker, seconds))
+    assert tracker.last
+    raise StalledError(
+        f"{tracker.title} has written nothing for {silence}. It is still running; "
+        "`nemo-k8s stacks` shows where each rank stands",
+        tracker.last,
+    )
 
 
 def _watch(tracker: Tracker, show: Show) -> bool:

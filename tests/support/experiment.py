@@ -25,39 +25,51 @@ def launch(
     settings: Mapping[str, Any] | None = None,
     region: str | None = None,
     failure: Exception | None = None,
+    local: Mapping[str, str] | None = None,
+    on_submit: Callable[[str], object] = lambda task: None,
     **options: Any,
 ) -> None:
     """Run the experiment.
 
     `settings` are the executor's, and `options` the experiment's. `region` and `failure` are
-    SkyPilot's answer.
+    SkyPilot's answer. The tasks in `local` run their scripts on this machine instead. `{task}` in
+    the cluster's name gives each task a cluster of its own.
     """
     import nemo_run as run
     import sky
 
+    local = local or {}
+    remote = [name for name in tasks if name not in local]
+
     def submit(task: sky.Task, **_: object) -> tuple[object, object]:
         if failure:
             raise failure
-        job_id = first_job + list(tasks).index(task.name)
+        on_submit(task.name)
+        own_cluster = cluster.format(task=task.name)
+        job_id = first_job + (remote.index(task.name) if own_cluster == cluster else 0)
         if wait:
             print(f"launched {task.name}", flush=True)
         resources = types.SimpleNamespace(region=region)
         handle = types.SimpleNamespace(
-            get_cluster_name=lambda: cluster, launched_resources=resources
+            get_cluster_name=lambda: own_cluster, launched_resources=resources
         )
         return [job_id] if managed else job_id, handle
 
-    executor = (
-        run.SkypilotJobsExecutor()
-        if managed
-        else run.SkypilotExecutor(cluster_name=cluster, **settings or {})
-    )
+    def executor_of(name: str) -> run.Executor:
+        if name in local:
+            return run.LocalExecutor()
+        if managed:
+            return run.SkypilotJobsExecutor()
+        return run.SkypilotExecutor(cluster_name=cluster.format(task=name), **settings or {})
+
     replace(sky.jobs.client.sdk if managed else sky, "launch", submit)
     replace(sky, "stream_and_get", lambda result: result)
-    replace(type(executor), "package", lambda *_, **__: None)  # It needs a git checkout.
+    for executor in (run.SkypilotExecutor, run.SkypilotJobsExecutor):
+        replace(executor, "package", lambda *_, **__: None)  # It needs a git checkout.
     with run.Experiment(title, **options) as experiment:
         for name in tasks:
-            experiment.add(run.Script(inline="true"), executor=executor, name=name)
+            script = run.Script(inline=local.get(name, "true"))
+            experiment.add(script, executor=executor_of(name), name=name)
         experiment.run(detach=not wait, sequential=wait, tail_logs=wait)
 
 

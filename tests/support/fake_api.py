@@ -24,6 +24,7 @@ from .fake_log import FakeLog
 from .fake_watch import History
 
 Json = dict[str, Any]
+_SET = re.compile(r"([\w./-]+) in \(([\w.,-]+)\)")
 _REQUIREMENT = re.compile(r"(!?[\w./-]+)(?:(!?=)([\w.-]*))?")
 _ROUTE = re.compile(
     r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/(log|exec|portforward))?"
@@ -172,12 +173,18 @@ class FakeApi(http.server.ThreadingHTTPServer):
 
 def _matches(labels: dict[str, str], selector: str) -> bool:
     def holds(term: str) -> bool:
+        if among := _SET.fullmatch(term):
+            return labels.get(among[1]) in among[2].split(",")
         key, operator, value = _REQUIREMENT.fullmatch(term).groups()
         if not operator:
             return key[1:] not in labels if key.startswith("!") else key in labels
         return (labels.get(key) == value) == (operator == "=")
 
-    return all(map(holds, filter(None, selector.split(","))))
+    return all(map(holds, _terms(selector)))
+
+
+def _terms(selector: str) -> list[str]:
+    return [term for term in re.split(r",(?![^(]*\))", selector) if term]
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -308,7 +315,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def _collection(self, request: Request, plural: str, namespace: str | None) -> None:
         selector = request.get("labelSelector", "")
-        if not all(map(_REQUIREMENT.fullmatch, filter(None, selector.split(",")))):
+        if not all(
+            _REQUIREMENT.fullmatch(term) or _SET.fullmatch(term) for term in _terms(selector)
+        ):
             return self.reply(400, {"message": "unable to parse requirement"})
         name = re.search(r"(?<![\w.])metadata\.name=([^,]+)", request.get("fieldSelector", ""))
 

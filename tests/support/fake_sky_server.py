@@ -169,8 +169,8 @@ class FakeSkyServer:
     def _logs(self, tail: int | None, workspace: str, **_: object) -> list[bytes]:
         return self.log[-(tail or 0) :] if workspace == "team" else []
 
-    def _managed(self, job_id: int | None, experiment: str | None) -> list[Json]:
-        is_wanted = job_id == 1 or (job_id is None and self._status() not in ENDS)
+    def _managed(self, job_ids: list[int] | None, experiment: str | None) -> list[Json]:
+        is_wanted = self._status() not in ENDS if job_ids is None else 1 in job_ids
         return [dict(task.row) for task in reversed(self.tasks) if is_wanted]
 
     def _managed_cancel(self, job_id: int, workspace: str | None) -> None:

@@ -7,7 +7,9 @@ from typer import Option
 from ... import targets
 from ...kinds.query import Access
 from ...model import times
+from ...model.errors import UsageError
 from ...tracking import cancel as cancelling
+from ...tracking.experiment import cancel as all_of_them
 from .. import output
 from ..options import Context, Kubeconfig, Namespace, Target, Task
 
@@ -19,6 +21,10 @@ def cancel(
         Option(metavar="N", help="The job's id; else the cluster's only unfinished job."),
     ] = None,
     task: Task = None,
+    all_tasks: Annotated[
+        bool,
+        Option("--all-tasks", help="Stop every task of an experiment, and start no further one."),
+    ] = False,
     wait: Annotated[
         bool, Option("--wait", help="Return only when the job's processes are gone.")
     ] = False,
@@ -29,10 +35,15 @@ def cancel(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Stop one job, and say what is still up."""
+    """Stop one job or a whole experiment, and say what is still up."""
     seconds = times.parse_duration(timeout, "--timeout")
-    tracker = targets.find(
-        target, job, task, Access(namespace, context, kubeconfig), for_cancel=True
-    )
+    access = Access(namespace, context, kubeconfig)
+    if all_tasks and (job is not None or task is not None):
+        raise UsageError("--all-tasks goes with neither --task nor --job")
+    if all_tasks:
+        experiment = targets.find_experiment(target, access)
+        output.say_end(str(experiment), all_of_them.cancel(experiment, wait, seconds))
+        return
+    tracker = targets.find(target, job, task, access, for_cancel=True)
     status = cancelling.cancel(tracker, wait, seconds)
     output.say_end(str(tracker), status)

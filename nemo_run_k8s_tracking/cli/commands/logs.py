@@ -9,9 +9,12 @@ from typer import Option
 from ... import targets
 from ...api.log_options import log_request
 from ...kinds.query import Access
+from ...model import Emit, JobStatus
 from ...streams import lines
 from ...streams.channel import Channel
 from ...tracking import logs as job_logs
+from ...tracking.experiment import logs as experiment_logs
+from ...tracking.experiment.tracker import ExperimentTracker
 from .. import exit_codes, output
 from ..options import Context, JobId, Kubeconfig, Namespace, Target, Task
 
@@ -63,7 +66,7 @@ def logs(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Print a job's log. With -f, the exit code tells how the job ended."""
+    """Print a job's log, or an experiment's. With -f, the exit code tells how it ended."""
     request = log_request(
         follow,
         tail,
@@ -78,10 +81,21 @@ def logs(
         timestamps=timestamps,
         collapse=collapse,
     )
-    tracker = targets.find(target, job, task, Access(namespace, context, kubeconfig))
+    access = Access(namespace, context, kubeconfig)
+    found = targets.find_any(target, job, task, access, can_wait=follow)
+    end: JobStatus | None = None
+
+    def produce(emit: Emit) -> None:
+        nonlocal end
+        if isinstance(found, ExperimentTracker):
+            end = experiment_logs.read(found, request, emit)
+        else:
+            job_logs.read(found, request, emit)
+            end = found.last
+
     output.exit_when_stdout_closes()
-    with contextlib.closing(Channel(lambda emit: job_logs.read(tracker, request, emit))) as channel:
+    with contextlib.closing(Channel(produce)) as channel:
         output.write_log(channel, lines.node_prefix)
-    if follow and tracker.last:
-        output.say_end(str(tracker), tracker.last)
-        raise typer.Exit(exit_codes.for_end(tracker.last))
+    if follow and end:
+        output.say_end(str(found), end)
+        raise typer.Exit(exit_codes.for_end(end))

@@ -9,6 +9,9 @@ from ...model import State
 from ...model.errors import TrackingError
 from ...streams.channel import LogStream
 from ...tracking import logs as job_logs
+from ...tracking.experiment import explaining
+from ...tracking.experiment.tracker import ExperimentTracker
+from ...tracking.tracker import Tracker
 from .. import output
 from ..options import Context, Format, JobId, Kubeconfig, Namespace, Output, Target, Task
 
@@ -24,8 +27,25 @@ def status(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Show a job's state, the reason for it, and its pods."""
-    tracker = targets.find(target, job, task, Access(namespace, context, kubeconfig))
+    """Show a job's state, the reason for it, and its pods; or a table of an experiment's tasks."""
+    found = targets.find_any(target, job, task, Access(namespace, context, kubeconfig))
+    if isinstance(found, ExperimentTracker):
+        _of_experiment(found, format)
+    else:
+        _of_job(found, format)
+
+
+def _of_experiment(experiment: ExperimentTracker, format: Format) -> None:
+    whole = explaining.status(experiment)
+    if format is Format.json:
+        output.write_json(whole.to_json())
+    else:
+        from ..screens import experiment as screen
+
+        screen.status(whole)
+
+
+def _of_job(tracker: Tracker, format: Format) -> None:
     assert tracker.last
     reading = jobs.with_what_the_log_shows(tracker, tracker.last)
     if format is Format.json:

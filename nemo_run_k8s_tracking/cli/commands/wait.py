@@ -6,10 +6,11 @@ import typer
 from typer import Option
 
 from ... import targets
-from ...api import jobs
+from ...api import experiments, jobs
 from ...kinds.query import Access
-from ...model import times
+from ...model import JobStatus, times
 from ...model.errors import StalledError, UsageError
+from ...tracking.experiment.tracker import ExperimentTracker
 from .. import exit_codes, output
 from ..options import Context, JobId, Kubeconfig, Namespace, Notify, Target, Task
 
@@ -25,12 +26,15 @@ def wait(
         str | None,
         Option(metavar="D", help="Exit with 104 once the running job is silent for this long."),
     ] = None,
+    fail_fast: Annotated[
+        bool, Option("--fail-fast", help="Exit with 100 at an experiment's first failed task.")
+    ] = False,
     notify: Notify = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Block until a job ends. The exit code tells how."""
+    """Block until a job ends, or every task of an experiment. The exit code tells how."""
     from ...recorder.notifying import direct, receivers
     from .. import screens
 
@@ -39,13 +43,18 @@ def wait(
     if stall_seconds == 0:
         raise UsageError("--stalled must be longer than 0, and than the job's longest quiet spell")
     to_tell = receivers.load(notify or ())
-    tracker = targets.find(target, job, task, Access(namespace, context, kubeconfig))
+    access = Access(namespace, context, kubeconfig)
+    found = targets.find_any(target, job, task, access, can_wait=True)
     try:
         with screens.live_state() as show:
-            end = jobs.wait(tracker, seconds, show, stall_seconds)
-    except StalledError:
-        direct.tell_of_stall(to_tell, tracker, stall_seconds or 0)
+            if isinstance(found, ExperimentTracker):
+                end: JobStatus = experiments.wait(found, seconds, fail_fast, show, stall_seconds)
+            else:
+                end = jobs.wait(found, seconds, show, stall_seconds)
+    except StalledError as error:
+        direct.tell_of_stall(to_tell, found, error.status, stall_seconds or 0)
         raise
-    output.say_end(str(tracker), end)
-    direct.tell_of_end(to_tell, tracker, end)
-    raise typer.Exit(exit_codes.for_end(end))
+    output.say_end(str(found), end)
+    direct.tell_of_end(to_tell, found, end)
+    # Only --fail-fast returns before the end.
+    raise typer.Exit(exit_codes.for_end(end) if end.finished else exit_codes.FAILED)

@@ -9,6 +9,8 @@ from ... import targets
 from ...kinds.query import Access
 from ...model.errors import UsageError
 from ...tracking import diagnosing
+from ...tracking.experiment import explaining
+from ...tracking.experiment.tracker import ExperimentTracker
 from .. import completion, output
 from ..options import Context, Format, JobId, Kubeconfig, Namespace, Output, Task
 
@@ -44,9 +46,12 @@ def why(
     elif len(words) > 1 or Path(words[0]).suffix in (".log", ".out", ".err"):
         raise UsageError("why takes one TARGET; for log files, add --logs")
     else:
-        tracker = targets.find(words[0], job, task, Access(namespace, context, kubeconfig))
-        assert tracker.last
-        cause = diagnosing.diagnose(tracker, tracker.last)
+        found = targets.find_any(words[0], job, task, Access(namespace, context, kubeconfig))
+        if isinstance(found, ExperimentTracker):
+            cause = explaining.diagnose(found)
+        else:
+            assert found.last
+            cause = diagnosing.diagnose(found, found.last)
     if format is Format.json:
         output.write_json(cause.to_json())
     else:

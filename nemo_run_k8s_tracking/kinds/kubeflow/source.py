@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ...identity import RESOURCE_SLACK, Match, SeenJob, match
 from ...kube import discovery, pods, watch
 from ...kube.api import Api, path
-from ...model import JobStatus, Json, State
+from ...model import Identity, JobStatus, Json, State
 from ...model.answers import Absent, Answer, Facts, Found, Quality, Refused
 from ...model.errors import ForbiddenError, NotFoundError, RejectedError
 from ...streams import retry, scope
@@ -26,6 +28,7 @@ from .replica_logs import FollowedLog, LogOfAllReplicas, Members
 from .state import end_of, status_of
 
 _LAST_EVENTS_SECONDS = 1.0
+_FEWEST_LISTED = 4
 
 
 def is_installed(api: Api, operator: Operator) -> bool:
@@ -49,7 +52,7 @@ class Resources:
             job = query.identity
         else:
             return found
-        members = Members(query.api, self._operator, job).pods(query.budget)
+        members = self._pods(query, job)
         memory = Memory.of(query.hint).with_pods(self._operator, members)
         if isinstance(found, Found):
             status = reading.of_resource(query.api, self._operator, found.reading, members, memory)
@@ -197,11 +200,30 @@ class Resources:
     def _members(self, query: Query, resource: Json, rank: int | None = None) -> Members:
         return Members(query.api, self._operator, self._operator.identity_of(resource), rank)
 
+    def _pods(self, query: Query, job: Identity) -> Sequence[Json]:
+        if not _is_one_of_many(query):
+            return Members(query.api, self._operator, job).pods(query.budget)
+        label = self._operator.label
+        listed = _list_once(query, path("pods", job.namespace), labelSelector=label)
+        named = [pod for pod in listed if pods.labels_of(pod)[label] == job.cluster]
+        return [pod for pod in named if is_member(job, pod)]
+
+    def _among_listed(self, query: Query) -> Json | None:
+        """An account that may not list them can still get each by its name."""
+        if not _is_one_of_many(query):
+            return None
+        with contextlib.suppress(ForbiddenError):
+            listed = _list_once(query, self._operator.path(query.namespace))
+            return next(
+                (each for each in listed if pods.name(each) == query.identity.cluster), None
+            )
+        return None
+
     def _resource(self, query: Query) -> Found[Json] | Absent:
         known = query.identity
         what = f"{known.kind} {known.cluster!r} in namespace {query.namespace!r} of {query.api}"
         try:
-            resource = query.api.get(
+            resource = self._among_listed(query) or query.api.get(
                 self._operator.path(query.namespace, known.cluster), query.budget
             )
         except NotFoundError:
@@ -216,6 +238,19 @@ class Resources:
             return query.absent(f"the {what} is another launch under the same name")
         identity = query.seen_in(query.namespace).filled_from(self._operator.identity_of(resource))
         return Found(resource, facts=Facts(identity, verified=True))
+
+
+def _is_one_of_many(query: Query) -> bool:
+    """For a few jobs, a request each is cheaper than a list of everyone's."""
+    jobs = query.batch.jobs if query.batch else ()
+    return sum(job.kind == query.identity.kind for job in jobs) >= _FEWEST_LISTED
+
+
+def _list_once(query: Query, collection: str, **selectors: Any) -> list[Json]:
+    return query.shared(
+        (query.api, collection, *selectors.values()),
+        lambda: list(query.api.items(collection, budget=query.budget, **selectors)),
+    )
 
 
 def _lacks_evidence(answer: Answer[JobStatus]) -> bool:

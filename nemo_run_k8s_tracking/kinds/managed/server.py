@@ -76,11 +76,10 @@ class ManagedServer:
         if query.only is None and query.access.names_a_place:
             return NOT_ASKED
         server = query.access.server()
-        wanted = [None] if query.only is None else [identity.job_id for identity in query.only]
+        wanted = None if query.only is None else [identity.job_id for identity in query.only]
         jobs = defaultdict(list)
-        for job_id in wanted:
-            for task in server.call("managed", job_id=job_id, experiment=None):
-                jobs[task["job_id"]].append(task)
+        for task in server.call("managed", job_ids=wanted, experiment=None):
+            jobs[task["job_id"]].append(task)
         listed = [
             Found(state.status_of(tasks), facts=Facts(state.identity_of(job_id)))
             for job_id, tasks in jobs.items()
@@ -96,10 +95,15 @@ def _feeds(query: Query, tasks: Sequence[Json]) -> list[TaskFeed]:
 def find_tasks(query: Query, max_age: float) -> Found[list[Json]] | Absent:
     known = query.identity
     server = query.server
-    reply = server.call(
-        "managed", job_id=known.job_id, experiment=known.experiment, max_age=max_age
+    asked_together = query.batch.jobs if query.batch else [known]
+    job_ids = [job.job_id for job in asked_together if job.kind == known.kind]
+    reply = query.shared(
+        (server, known.kind, known.experiment),
+        lambda: server.call(
+            "managed", job_ids=job_ids, experiment=known.experiment, max_age=max_age
+        ),
     )
-    tasks = state.in_order(reply)
+    tasks = state.in_order([task for task in reply if task["job_id"] == known.job_id])
     if not tasks:
         return _absent(query, "no managed job", math.inf)
     first = tasks[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ...kube.api import Api, path
 from ...model import Json
@@ -16,6 +16,7 @@ HEADS = "ray-node-type!=worker"
 _WORKERS = "ray-node-type=worker"
 # A selector has no "or": the second term takes the pods that carry only the older label.
 _LABELLED = (LABEL_KEYS[0], f"{LABEL_KEYS[1]},!{LABEL_KEYS[0]}")
+_LABELS_IN_A_SELECTOR = 50  # Proxies limit a URL to a few kilobytes.
 
 
 def labelled_pods(
@@ -46,11 +47,32 @@ def fetch(api: Api, namespace: str, label: str, budget: retry.Budget) -> Cluster
     return None
 
 
+def fetch_for(query: Query, namespace: str, label: str) -> Cluster | None:
+    """Like `fetch`. In a batch, one request gets the clusters of all the jobs that have a label."""
+    api = query.api
+    labels = sorted({job.label for job in query.batch.jobs if job.label} if query.batch else ())
+    if len(labels) > 1 and label in labels:
+        start = labels.index(label) // _LABELS_IN_A_SELECTOR * _LABELS_IN_A_SELECTOR
+        selector = f"{LABEL_KEYS[0]} in ({','.join(labels[start : start + _LABELS_IN_A_SELECTOR])})"
+        listed = query.shared(
+            (api, namespace, selector),
+            lambda: list(
+                api.items(path("pods", namespace), labelSelector=selector, budget=query.budget)
+            ),
+        )
+        if members := [pod for pod in listed if label_of(pod) == label]:
+            return Cluster.of(members)
+    return query.shared((api, namespace, label), lambda: fetch(api, namespace, label, query.budget))
+
+
 def fetch_all(api: Api, pods: list[Json], budget: retry.Budget) -> list[Cluster]:
     """Return the clusters of pods of which only the metadata is at hand."""
-    places = sorted({(pod["metadata"]["namespace"], label_of(pod)) for pod in pods})
-    clusters = [fetch(api, namespace, label, budget) for namespace, label in places]
+    clusters = [fetch(api, namespace, label, budget) for namespace, label in sorted(_places(pods))]
     return [cluster for cluster in clusters if cluster]
+
+
+def _places(pods: list[Json]) -> set[tuple[str, str]]:
+    return {(pod["metadata"]["namespace"], label_of(pod)) for pod in pods}
 
 
 class Search:
@@ -71,23 +93,23 @@ class Search:
         ):
             for role in (HEADS, _WORKERS):  # Workers are looked at only in case the head is gone.
                 try:
-                    listed = labelled_pods(
-                        query.api, namespace, query.budget, role=role, metadata_only=True
-                    )
-                    wanted = [pod for pod in listed if self._wanted(pod)]
+                    wanted = [pod for pod in self._listed(namespace, role) if self._wanted(pod)]
                 except ForbiddenError as error:
                     if namespace:
                         self.denial = str(error)
                     break
                 self._looked_everywhere = namespace is None
-                new = [
-                    pod
-                    for pod in wanted
-                    if (pod["metadata"]["namespace"], label_of(pod)) not in seen
-                ]
-                clusters = fetch_all(query.api, new, query.budget)
+                fetched = [fetch_for(query, *place) for place in sorted(_places(wanted) - seen)]
+                clusters = [cluster for cluster in fetched if cluster]
                 seen |= {(cluster.namespace, cluster.label) for cluster in clusters}
                 yield clusters
+
+    def _listed(self, namespace: str | None, role: str) -> Iterable[Json]:
+        query = self._query
+        listed = labelled_pods(query.api, namespace, query.budget, role=role, metadata_only=True)
+        if query.batch:
+            return query.batch.once((query.api, namespace, role), lambda: list(listed))
+        return listed
 
     def miss(self, what: str, hint: str = "") -> Absent | Unreachable:
         """Return the answer for when no round held the job."""

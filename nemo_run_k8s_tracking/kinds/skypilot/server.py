@@ -148,7 +148,9 @@ def _find_row(query: Query, max_age: float) -> Answer[Row]:
     if known.is_only_a_name and not known.label and query.access.names_a_place:
         return NOT_ASKED
     try:
-        table = _table(server, known.cluster, max_age)
+        table = query.shared(
+            (server, known.cluster), lambda: _table(server, known.cluster, max_age)
+        )
     except NoSuchClusterError as error:
         return _absent(query, f"{error} {known.cluster!r}")
     label = known.label if known.is_only_a_name else None
@@ -169,7 +171,11 @@ def _absent(query: Query, message: str) -> Absent:
     known = query.identity
     if known.submitted_at or known.launched_before:
         with contextlib.suppress(CannotAskError):
-            for start, end in query.server.call("lifetimes", cluster=known.cluster):
+            lifetimes = query.shared(
+                (query.server, "lifetimes", known.cluster),
+                lambda: query.server.call("lifetimes", cluster=known.cluster),
+            )
+            for start, end in lifetimes:
                 if end and match(known, SeenLifetime(start=start, end=end)) is Match.SAME:
                     gone = f"{query.server} has taken down or stopped cluster {known.cluster!r}"
                     return Absent(gone, Absence.GONE)

@@ -81,7 +81,7 @@ def take(query: Query, for_log: bool = False) -> Answer[Snapshot]:
 def pinned_cluster(query: Query) -> Cluster | Absent:
     known = query.identity
     place = f"namespace {query.namespace!r} of {query.api}"
-    cluster = search.fetch(query.api, query.namespace, known.label or "", query.budget)
+    cluster = search.fetch_for(query, query.namespace, known.label or "")
     if cluster is None:
         return query.absent(f"its pods are no longer in {place}")
     has_our_pod = known.uid in [pods.uid(pod) for pod in cluster.members]
@@ -92,8 +92,12 @@ def pinned_cluster(query: Query) -> Cluster | Absent:
 
 def examine(query: Query, cluster: Cluster, for_log: bool = False) -> Found[Snapshot] | None:
     """Returns None if the table shows that the job is not in this cluster."""
-    snapshot = read_table(
-        query.api, cluster, query.budget, job_id=query.identity.job_id, first_lines=for_log
+    wanted: Json = {"job_id": query.identity.job_id, "first_lines": for_log}
+    if query.batch:
+        wanted = {"first_id": min(job.job_id or 0 for job in query.batch.jobs)}
+    snapshot = query.shared(
+        ("table", pods.uid(cluster.members[0])),
+        lambda: read_table(query.api, cluster, query.budget, **wanted),
     )
     return with_row(query, snapshot)
 

@@ -7,9 +7,11 @@ import shlex
 from collections.abc import Sequence
 
 from ...archive.notes import Message
-from ...model import JobStatus
+from ...model import ExperimentStatus, JobStatus
 from ...model.errors import TransientError
 from ...streams import notices, retry, scope
+from ...targets.lookup import Tracked
+from ...tracking.experiment import summary
 from ...tracking.tracker import Tracker
 from . import messages
 from .receivers import Receiver
@@ -17,24 +19,32 @@ from .receivers import Receiver
 _BUDGET = retry.Budget(30)
 
 
-def tell_of_end(receivers: Sequence[Receiver], tracker: Tracker, end: JobStatus) -> None:
-    _send(receivers, messages.ended(_subject(tracker), end))
+def tell_of_end(receivers: Sequence[Receiver], found: Tracked, end: JobStatus) -> None:
+    """With --fail-fast, what has ended is the first task to fail."""
+    if isinstance(end, ExperimentStatus) and not end.finished:
+        end = summary.first_failure(end.tasks) or end
+    _send(receivers, messages.ended(_subject(found, end), end))
 
 
-def tell_of_stall(receivers: Sequence[Receiver], tracker: Tracker, seconds: float) -> None:
-    if tracker.last:
-        _send(receivers, messages.stalled(_subject(tracker), tracker.last, seconds))
+def tell_of_stall(
+    receivers: Sequence[Receiver], found: Tracked, status: JobStatus, seconds: float
+) -> None:
+    _send(receivers, messages.stalled(_subject(found, status), status, seconds))
 
 
-def _subject(tracker: Tracker) -> messages.Subject:
-    identity = tracker.inquiry.identity
-    if identity.experiment and identity.task:
-        target = shlex.join([identity.experiment, "--task", identity.task])
+def _subject(found: Tracked, status: JobStatus) -> messages.Subject:
+    if isinstance(found, Tracker):
+        identity = found.inquiry.identity
+        name = messages.name_of(identity, str(found))
+        target = found.inquiry.kind.exact_target(identity)
     else:
-        target = tracker.inquiry.kind.exact_target(identity)
-    if identity.namespace:
-        target += f" -n {identity.namespace}"
-    return messages.Subject(messages.name_of(identity, str(tracker)), messages.inert(target))
+        name = "/".join(filter(None, (found.roster.id, status.task)))
+        target = shlex.quote(found.roster.id)
+    if status.experiment and status.task:
+        target = shlex.join([status.experiment, "--task", status.task])
+    if status.namespace:
+        target += f" -n {status.namespace}"
+    return messages.Subject(name, messages.inert(target))
 
 
 def _send(receivers: Sequence[Receiver], message: Message) -> None:

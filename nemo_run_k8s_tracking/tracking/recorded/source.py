@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ...archive import wire
 from ...archive.copies import Extent
+from ...archive.remote import Recorder
 from ...archive.wire import Recorded
 from ...kinds import registry
 from ...kinds.protocols import RECORDER, Log, answering
 from ...kinds.query import ListQuery, LogRequest, Query
-from ...model import Identity, JobStatus, State
+from ...model import Identity, JobStatus, Json, State
 from ...model.answers import (
     Absence,
     Absent,
@@ -113,13 +114,24 @@ def _find(query: Query) -> Answer[Recorded]:
             return latest
         if latest:
             filters["uid"] = latest.identity.uid
-    job = picking.pick(known, recorder.jobs(query.budget, job_id=known.job_id, **filters))
+    job = picking.pick(known, _candidates(recorder, query, filters))
     if job is None:
         return Absent(f"{recorder} has not seen {kind.title(known.cluster, known.job_id)}")
     if isinstance(job, Refused):
         return job
     facts = Facts(identity_of(job, query), verified=bool(job.id))
     return Found(job, facts=facts, remarks=_remarks(known, job))
+
+
+def _candidates(recorder: Recorder, query: Query, filters: Json) -> Iterable[Recorded]:
+    """The jobs of a batch that ran in the same pods are asked for together."""
+    job_id = query.identity.job_id
+    if not (query.batch and filters["uid"] and job_id):
+        return recorder.jobs(query.budget, job_id=job_id, **filters)
+    in_the_same_pods = query.batch.once(
+        (RECORDER, *filters.values()), lambda: list(recorder.jobs(query.budget, **filters))
+    )
+    return [job for job in in_the_same_pods if job.identity.job_id == job_id]
 
 
 def _quality_of_log(job: Recorded) -> Quality:

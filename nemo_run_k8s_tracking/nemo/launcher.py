@@ -1,0 +1,127 @@
+"""Wrappers that make the launching process say how far it has got, in the experiment's folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+from weakref import WeakKeyDictionary
+
+from ..archive import launches
+from ..archive.launches import TaskLaunch
+from ..model import app_states
+from ..model.errors import TrackingError
+from ..skyserver import endpoint
+from ..streams.colours import without_colours
+from . import apps
+from .executor import Stock
+
+_LONGEST_ERROR = 300
+
+# The lock of each experiment that this process is launching.
+_locks: WeakKeyDictionary[Any, BinaryIO] = WeakKeyDictionary()
+
+
+class ExperimentCancelledError(TrackingError):
+    """Ends the run in place of its next launch."""
+
+
+def save_config(stock: Stock, self: Any) -> None:
+    """It is the first thing written to a new folder, and what makes that an experiment's."""
+    folder = Path(self._exp_dir)
+    if not launches.is_announced(folder):
+        with apps.reporting(f"cannot announce the launch in {folder}"):
+            _release(self)
+            _locks[self] = launches.hold(folder)
+    stock(self)
+
+
+def exit_experiment(stock: Stock, self: Any, *arguments: Any) -> Any:
+    """The process may live on, as a notebook's does."""
+    try:
+        return stock(self, *arguments)
+    finally:
+        _release(self)
+
+
+def launch(
+    stock: Stock,
+    self: Any,
+    wait: bool,
+    runner: Any,
+    dryrun: bool = False,
+    *arguments: Any,
+    **keywords: Any,
+) -> None:
+    """Launch a job or a group of jobs, unless the experiment has been cancelled.
+
+    A cancel leaves its mark and then reads our notes, while we do the reverse. So at least one of
+    the two sees the other, and no task slips through.
+    """
+    folder = _folder_of(self)
+    if dryrun or not folder:
+        stock(self, wait, runner, dryrun, *arguments, **keywords)
+        return
+    if launches.is_called_off(folder):
+        raise ExperimentCancelledError(
+            f"task {self.id} is not launched, since `nemo-k8s cancel --all-tasks` ended the run"
+        )
+    with _noting_launch(folder, self):
+        stock(self, wait, runner, dryrun, *arguments, **keywords)
+    if launches.is_called_off(folder):
+        self.cancel(runner)
+
+
+def wait(stock: Stock, self: Any, *arguments: Any, **keywords: Any) -> None:
+    """Only the launcher sees the end of a task that is not on Kubernetes."""
+    stock(self, *arguments, **keywords)
+    if folder := _folder_of(self):
+        with apps.reporting(f"cannot note the end of {self.id}"):
+            if noted := launches.of_task(folder, self.id):
+                launches.save(folder, replace(noted, noted_at=time.time(), state=_state_of(self)))
+
+
+@contextlib.contextmanager
+def _noting_launch(folder: Path, job: Any) -> Iterator[None]:
+    def note(**facts: Any) -> None:
+        with apps.reporting(f"cannot note the launch of {job.id}"):
+            launches.save(folder, TaskLaunch(job.id, noted_at=time.time(), **facts))
+
+    note()
+    try:
+        yield
+    except Exception as error:
+        first_line = without_colours(str(error)).strip().partition("\n")[0]
+        words = endpoint.without_credentials(f"{type(error).__name__}: {first_line}")
+        note(error=words[:_LONGEST_ERROR])
+        raise
+    note(handle=job.handle, launched_at=time.time(), state=_state_of(job))
+
+
+def _folder_of(job: Any) -> Path | None:
+    """Return the folder of the job's experiment, if its launcher has announced itself there."""
+    folder = getattr(job.executor, "experiment_dir", None)
+    return Path(folder) if folder and launches.is_announced(Path(folder)) else None
+
+
+def _state_of(job: Any) -> str | None:
+    states = getattr(job, "states", None) or [job.state]
+    return app_states.of_group([state.name for state in states])
+
+
+def _release(experiment: Any) -> None:
+    if lock := _locks.pop(experiment, None):
+        lock.close()
+
+
+def _release_all() -> None:
+    for experiment in list(_locks):
+        _release(experiment)
+
+
+# A forked child shares the lock, and would keep a dead launcher alive.
+os.register_at_fork(after_in_child=_release_all)

@@ -1,0 +1,114 @@
+"""The logs of an experiment's tasks, read together or saved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from ...kinds.query import LogRequest
+from ...model import OTHER_KIND, Chunk, Emit, ExperimentStatus, Gap, JobStatus, State
+from ...model.errors import CannotAskError, NotFoundError, TrackingError
+from ...streams import notices, scope
+from ...streams.meter import Progress
+from .. import logs
+from ..tracker import Tracker
+from . import explaining
+from .following import Attend, Follower
+from .tracker import ExperimentTracker, jobs_among
+
+
+def read(experiment: ExperimentTracker, request: LogRequest, emit: Emit) -> ExperimentStatus:
+    """Emit each task's log, with its name on it if there are several. Returns the last state."""
+    are_several = len(experiment.roster.tasks()) > 1
+    with logs.filtered(request, emit) as (request, emit):
+
+        def read_task(name: str, tracker: Tracker, is_new: bool) -> None:
+            emit_named = _naming(name, emit) if are_several else emit
+            logs.read(tracker, request, emit_named, persistent=is_new)
+
+        return _for_each_log(experiment, request.follow, read_task, emit)
+
+
+def save(
+    experiment: ExperimentTracker,
+    follow: bool,
+    progress: Progress,
+    saved: Callable[[Tracker, JobStatus, Path], None],
+) -> None:
+    """Copy each task into the record, and tell `saved` of it. `progress` counts them together."""
+    sizes: dict[str, int] = {}
+
+    def save_task(name: str, tracker: Tracker, is_new: bool) -> None:
+        def add_up(size: int, total: int | None) -> None:
+            sizes[name] = size
+            others = sum(sizes.copy().values()) - size
+            progress(others + size, None if total is None else others + total)
+
+        saved(tracker, *logs.save(tracker, follow, add_up))
+
+    failures: list[Gap] = []
+
+    def report(gap: Gap) -> None:
+        failures.append(gap)
+        notices.say(gap.message)
+
+    _for_each_log(experiment, follow, save_task, report)
+    if failures:
+        raise CannotAskError(f"{len(failures)} task(s) of {experiment.roster.id} are not saved")
+
+
+def _for_each_log(
+    experiment: ExperimentTracker, follow: bool, attend: Attend, emit: Callable[[Gap], None]
+) -> ExperimentStatus:
+    """Attend the tasks that have a log in turn; with `follow`, each of the others once it has.
+
+    A log that cannot be had is a gap, and does not keep the others from being read. Without
+    `follow`, its error is raised afterwards.
+    """
+    errors: list[TrackingError] = []
+    done: set[str] = set()
+
+    def attend_once(name: str, tracker: Tracker, is_new: bool) -> None:
+        if name in done:
+            return
+        done.add(name)
+        try:
+            attend(name, tracker, is_new)
+        except (CannotAskError, NotFoundError) as error:
+            emit(Gap(f"task {name}: {error}"))
+            errors.append(type(error)(f"the log of task {name} is missing or not whole"))
+
+    whole, tasks = experiment.read()
+    trackers = jobs_among(tasks)
+    for task in whole.tasks:
+        tracker = trackers.get(task.task or "")
+        if tracker and (task.finished if follow else _has_started(task)):
+            attend_once(task.task or "", tracker, False)
+        elif task.kind == OTHER_KIND:
+            notices.say(
+                f"task {task.task} is not on Kubernetes; `nemo experiment logs` has its log"
+            )
+        elif not follow:
+            notices.say(f"task {task.task} has no log. {task.message}")
+    if follow:
+        with scope.Threads() as threads:
+            whole = Follower(experiment, threads, attend_once, _has_started).end()
+        return explaining.with_cause(whole, experiment.roster.tasks())
+    if errors:
+        raise errors[0]
+    return whole
+
+
+def _has_started(task: JobStatus) -> bool:
+    return task.state is not State.PENDING
+
+
+def _naming(task: str, emit: Emit) -> Emit:
+    def emit_named(item: Chunk | Gap) -> None:
+        if isinstance(item, Gap):
+            emit(replace(item, message=f"task {task}: {item.message}"))
+        else:
+            emit(replace(item, origin=replace(item.origin, task=task)))
+
+    return emit_named

@@ -1,0 +1,96 @@
+"""An experiment's tasks, and one reading of them all."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Protocol
+
+from ...kinds.query import Batch
+from ...model import ExperimentStatus, JobStatus, State
+from ...model.answers import Miss, error_from
+from ...streams import scope
+from ..tracker import Tracker
+from . import summary
+
+# A task that has a job to ask about is its tracker. Any other is what its launcher has said of it.
+Tasks = Mapping[str, Tracker | JobStatus]
+
+
+class Roster(Protocol):
+    """Where an experiment's tasks are written down."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader of any answer should know."""
+
+    def tasks(self, may_be_stale: bool = False) -> Tasks:
+        """Return them as they are now, in the script's order. A task keeps its tracker."""
+
+    def call_off(self) -> bool:
+        """Keep any further task from being launched, and return whether that is sure."""
+
+
+class ExperimentTracker:
+    def __init__(self, roster: Roster) -> None:
+        self.roster = roster
+
+    def __str__(self) -> str:
+        return f"experiment {self.roster.id}"
+
+    def read(self) -> tuple[ExperimentStatus, Tasks]:
+        """A task that cannot be asked about is UNKNOWN. Raises TrackingError if all are."""
+        tasks = self.roster.tasks()
+        trackers = jobs_among(tasks)
+        readings = read_together(trackers)
+        misses = {name: each for name, each in readings.items() if not isinstance(each, JobStatus)}
+        if misses and len(misses) == len(trackers):
+            raise error_from(next(iter(misses.values())), f"no answer about {self}")
+        statuses = {
+            name: _without_answer(trackers[name], each) if not isinstance(each, JobStatus) else each
+            for name, each in readings.items()
+        }
+        return self.whole(tasks, statuses), tasks
+
+    def whole(self, tasks: Tasks, statuses: Mapping[str, JobStatus]) -> ExperimentStatus:
+        """`statuses` has one for each of the tasks that has a job."""
+        named = [
+            replace(
+                task if isinstance(task, JobStatus) else statuses[name],
+                experiment=self.roster.id,
+                task=name,
+            )
+            for name, task in tasks.items()
+        ]
+        return replace(summary.of_tasks(self.roster.id, named), notes=self.roster.notes)
+
+
+def jobs_among(tasks: Tasks) -> dict[str, Tracker]:
+    return {name: task for name, task in tasks.items() if isinstance(task, Tracker)}
+
+
+def read_together(trackers: Mapping[str, Tracker]) -> dict[str, JobStatus | Miss]:
+    """Read each once, with one request for whatever several have in common."""
+    batch = Batch([tracker.inquiry.identity for tracker in trackers.values()])
+    readings = scope.parallel_map(lambda tracker: tracker.read(batch), list(trackers.values()))
+    return dict(zip(trackers, readings, strict=True))
+
+
+def cannot_ask(tracker: Tracker, message: str) -> JobStatus:
+    identity = tracker.inquiry.identity
+    return JobStatus(
+        state=State.UNKNOWN,
+        reason="CannotAsk",
+        message=message,
+        kind=identity.kind,
+        cluster=identity.cluster,
+        job_id=identity.job_id,
+        namespace=identity.namespace,
+    )
+
+
+def _without_answer(tracker: Tracker, miss: Miss) -> JobStatus:
+    return cannot_ask(tracker, str(error_from(miss, f"No answer about {tracker}")))
