@@ -9,7 +9,7 @@ import pytest
 
 from nemo_run_k8s_tracking import UsageError, pod_logs
 from nemo_run_k8s_tracking.model import Chunk, Origin
-from nemo_run_k8s_tracking.streams import lines
+from nemo_run_k8s_tracking.streams import filtering, lines
 
 from .support.background import when
 from .support.processes import Running, eventually, raw
@@ -19,10 +19,12 @@ LONG_LINE = b"a" * 10_000 + b"!\n"
 
 
 def grep(pattern, *pieces):
-    chunks = [Chunk(Origin(), data) for data in pieces]
-    return b"".join(
-        chunk.data for chunk in lines.matching(chunks, lines.compile_pattern(pattern, "regex"))
-    )
+    wanted = filtering.LineFilter(grep=(lines.compile_pattern(pattern, "regex"),))
+    kept = []
+    with filtering.filtered(wanted, kept.append, is_live=True) as emit:
+        for data in pieces:
+            emit(Chunk(Origin(), data))
+    return b"".join(chunk.data for chunk in kept)
 
 
 def matchers(parent=None):

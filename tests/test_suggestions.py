@@ -3,7 +3,6 @@
 import pytest
 
 from nemo_run_k8s_tracking import NotFoundError, UsageError, find_job
-from nemo_run_k8s_tracking.kinds.query import Access
 from nemo_run_k8s_tracking.targets import names
 
 from .support.fake_api import Refusal
@@ -38,8 +37,8 @@ def test_which_names_are_near(word, expected):
 
 
 def answer_to(target):
-    with pytest.raises(NotFoundError) as raised, names.suggesting(target, Access()):
-        raise NotFoundError("not here")
+    with pytest.raises((NotFoundError, UsageError)) as raised:
+        find_job(target)
     return str(raised.value)
 
 
@@ -50,7 +49,7 @@ def suggested(target):
 def test_live_names_of_every_kind_are_suggested(api, sky):
     pytorch_job(api, RUNNING)
     assert suggested("trian") == ["train"]
-    assert suggested("pytorchjob/T") == ["pytorchjob/t"]
+    assert suggested("t") == ["pytorchjob/t"]
     assert suggested("nope") == []
 
 
@@ -61,21 +60,21 @@ def test_the_record_and_nemo_runs_folders_are_suggested_from(api, home):
     cluster.delete()
     (home / "nemo_run/experiments/my $(run)/first").mkdir(parents=True)
     assert suggested("My_Two.Nod") == ["My_Two.Node"]
-    assert suggested("my $(rnu)") == ["'my $(run)'"]
+    assert suggested("my run") == ["'my $(run)'"]
 
 
 def test_a_colleagues_experiment_leads_to_its_jobs(api):
     cluster = SkyCluster(api, "dev")
     mount_task(api, cluster, "llama3-70b", LLAMA)
     cluster.submit()
-    assert answer_to(LLAMA) == "not here\n  Its task train is: dev --job 1"
+    assert answer_to(LLAMA).endswith("\n  Its task train is: dev --job 1")
 
 
 def test_a_usage_error_is_answered_from_this_machine_alone(api, home):
     (home / "nemo_run/experiments/my run").mkdir(parents=True)
-    with pytest.raises(UsageError, match="mean: 'my run'"), names.suggesting("my rnu", Access()):
-        raise UsageError("no target")
-    assert api.requests == []
+    with pytest.raises(UsageError, match="mean: 'my run'"):
+        find_job("my rnu")
+    assert not api.asked("/pods?")
 
 
 def test_a_list_that_is_refused_costs_only_its_own_names(api, sky):

@@ -1,6 +1,7 @@
 """Experiments of several tasks, all of which have been launched."""
 
 import re
+import time
 
 import pytest
 
@@ -237,6 +238,19 @@ def test_following_a_sweep_takes_up_each_task_as_it_starts(sweep):
         assert next(log).task == "lr7"
     for thread in our_threads():
         thread.join()
+
+
+def test_the_end_of_one_task_does_not_end_the_following_of_the_next(three):
+    with find_experiment("exp").logs(follow=True) as log:
+        assert [next(log).task, next(log).task] == ["prepare", "train"]
+        three.set("SUCCEEDED", 2)
+        three.set("RUNNING", 3)
+        for number in range(3):
+            three.write(b"batch %d\n" % number, job_id=3)
+            assert next(log).text == f"batch {number}"
+            time.sleep(0.5)  # A reader that took the job for ended would have drained by now.
+        three.set("SUCCEEDED", 3)
+        assert list(log) == []
 
 
 @pytest.mark.parametrize(("script", "code"), [("true", 0), ("exit 3", 100)])

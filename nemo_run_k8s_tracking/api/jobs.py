@@ -8,7 +8,7 @@ from datetime import datetime
 
 from .. import targets
 from ..kinds.query import Access
-from ..model import Diagnosis, JobStatus, times
+from ..model import Diagnosis, JobStatus, is_confirmed_end, times
 from ..model.errors import WaitTimeoutError
 from ..streams import scope
 from ..streams.channel import LogStream
@@ -139,7 +139,7 @@ def wait(
         )
 
     status = tracker.last
-    if not (status and status.confirmed and status.finished):
+    if not (status and is_confirmed_end(status)):
         status = scope.within(seconds, lambda: _for_end(tracker, show, stall_seconds), late)
     tracker.keep_log_of_end()
     return diagnosing.explain(tracker, status)

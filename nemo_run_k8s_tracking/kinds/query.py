@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ..kube.api import Api, connect
 from ..model import Bookmark, Identity
-from ..model.answers import Absence, Absent
+from ..model.answers import Absence, Absent, Refused
 from ..skyserver.client import Server
 from ..streams import retry
 from ..streams.filtering import EVERYTHING, LineFilter
@@ -183,10 +183,14 @@ class LogRequest:
     count_resumed_lines: Callable[[int], int] = lambda rank: 0
     quiet: bool = False  # Set when no person is reading.
     filter: LineFilter = EVERYTHING  # Sources ignore it: `tracking.logs` applies it to their lines.
-    with_times: bool = (
-        False  # A stored log's times cost more to read, so they have to be asked for.
-    )
+    with_times: bool = False  # A stored log's times cost more to read.
 
     @property
     def is_following(self) -> bool:
         return self.follow and not self.over.is_set()
+
+    def refusal_for(self, nodes: int) -> Refused | None:
+        """Return why a job of so many nodes cannot give what is asked, if it cannot."""
+        if self.node is None or self.node < nodes:
+            return None
+        return Refused(f"the job has {nodes} node(s); --node takes 0 to {nodes - 1}")

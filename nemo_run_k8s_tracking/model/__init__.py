@@ -16,6 +16,9 @@ from .status import (
     JobStatus,
     PodStatus,
     State,
+    held_gpus,
+    is_confirmed_end,
+    is_inferred_end,
 )
 
 __all__ = [
@@ -43,5 +46,8 @@ __all__ = [
     "Progress",
     "State",
     "checked",
+    "held_gpus",
+    "is_confirmed_end",
+    "is_inferred_end",
     "known_fields",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -128,3 +129,15 @@ class JobStatus:
             "cause": self.cause and self.cause.to_json(),
             "progress": self.progress and self.progress.to_json(),
         }
+
+
+def is_confirmed_end(status: JobStatus) -> bool:
+    return status.finished and status.confirmed
+
+
+def is_inferred_end(status: JobStatus) -> bool:
+    return status.finished and not status.confirmed
+
+
+def held_gpus(pods: Iterable[PodStatus]) -> int:
+    return sum(pod.gpus for pod in pods if pod.phase == "Running" and not pod.terminating)

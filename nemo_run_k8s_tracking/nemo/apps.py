@@ -15,6 +15,7 @@ from ..model.errors import TrackingError
 from ..skyserver import endpoint
 from ..streams import lines, notices
 from ..streams.channel import Channel
+from ..streams.filtering import LineFilter
 from ..targets import app_ids, handles
 from ..targets.experiments import Experiment
 from ..tracking import cancel, diagnosing, logs, wait
@@ -121,14 +122,13 @@ class App:
         persistent: bool = False,
         prefix: Callable[[Origin], bytes] = lines.node_prefix,
     ) -> Iterator[bytes]:
-        pattern = None if regex is None else lines.compile_pattern(regex, "regex")
+        patterns = () if regex is None else (lines.compile_pattern(regex, "regex"),)
+        request = LogRequest(follow=follow, filter=LineFilter(grep=patterns))
         printer = lines.Printer(prefix)
         channel = Channel(
-            lambda emit: logs.read(
-                self.tracker, LogRequest(follow=follow), emit, persistent=persistent
-            )
+            lambda emit: logs.read(self.tracker, request, emit, persistent=persistent)
         )
-        for chunk in lines.matching(channel, pattern) if pattern else channel:
+        for chunk in channel:
             yield printer.render(chunk)
 
     def print_log(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..archive import jobs as stored_jobs
-from ..model import JobStatus, State
+from ..model import JobStatus, State, is_inferred_end
 from ..targets import app_ids
 from ..targets.experiments import Experiment
 from . import apps, executor, launches, torchx_answers
@@ -72,7 +72,7 @@ def describe(stock: Stock, self: Any, app_id: str) -> Any:
             return executor.call_stock(stock, self, app_id)
         with contextlib.suppress(Exception):
             status = _StockList(stock, self).reconcile(app_id, status)
-        if status.finished and not status.confirmed:
+        if is_inferred_end(status):
             app.tracker.inquiry.once.say(
                 f"{app.tracker} is {status.state}, unconfirmed. {status.message}"
             )

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import io
-import itertools
 import re
 import textwrap
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 
 from ..model import Chunk, Origin
 from ..model.errors import UsageError
@@ -80,15 +78,6 @@ class Grep:
             self._in_match = keep and not piece.endswith(b"\n")
             kept.append(keep)
         return kept
-
-
-def matching(chunks: Iterable[Chunk], pattern: re.Pattern[str]) -> Iterator[Chunk]:
-    with Matcher([pattern]) as matcher:
-        greps: dict[Origin, Grep] = defaultdict(lambda: Grep(matcher))
-        for chunk in chunks:
-            pieces = split(chunk.data)
-            if data := b"".join(itertools.compress(pieces, greps[chunk.origin].keeps(pieces))):
-                yield Chunk(chunk.origin, data)
 
 
 def compile_pattern(text: str, option: str) -> re.Pattern[str]:

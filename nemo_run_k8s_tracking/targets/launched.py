@@ -13,7 +13,7 @@ from ..tracking.experiment.tracker import ExperimentTracker, jobs_among
 from ..tracking.tracker import Tracker
 from . import handles, names, unsubmitted
 from .experiments import Experiment, Task
-from .lookup import Lookup, Tracked
+from .lookup import Lookup, Tracked, title_and_cluster
 from .rosters import FolderRoster
 from .unsubmitted import Run
 
@@ -85,10 +85,7 @@ def _check_title(run: Run, lookup: Lookup, chosen: str, trackers: Iterable[Track
     if target not in clusters and any(
         handles.is_in_use(identity, lookup.access) for identity in identities if identity
     ):
-        choices = [f"{run.experiment.id}  (the experiment)", f"{target} --job N  (the cluster)"]
-        raise AmbiguousTargetError(
-            f"{target!r} is both an experiment's title and a cluster; ask for one of:", choices
-        )
+        raise title_and_cluster(target, run.experiment.id, f"{target} --job N")
     notices.say(f"using {chosen}, the latest experiment of that title")
 
 

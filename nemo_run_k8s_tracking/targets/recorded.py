@@ -20,7 +20,7 @@ from ..streams import notices, retry
 from ..tracking.experiment.tracker import ExperimentTracker, Tasks
 from ..tracking.recorded import locating, picking, source
 from ..tracking.tracker import Tracker
-from .lookup import Lookup, Tracked
+from .lookup import Lookup, Tracked, title_and_cluster
 
 _ONLY_WHAT_RAN = (
     "Without the experiment's folder, only the tasks that have reached the cluster are known; "
@@ -114,13 +114,7 @@ def check_is_no_title(target: str, tracker: Tracker, access: Access) -> None:
     found = experiments(target, access)
     identity = tracker.inquiry.identity
     if found and found[0].identity.cluster != identity.cluster:
-        choices = [
-            f"{found[0].identity.experiment}  (the experiment)",
-            f"{identity.label}  (the cluster)",
-        ]
-        raise AmbiguousTargetError(
-            f"{target!r} is both an experiment's title and a cluster; ask for one of:", choices
-        )
+        raise title_and_cluster(target, found[0].identity.experiment, identity.label)
 
 
 def _latest_experiment(jobs: Sequence[Recorded], target: str) -> str | None:

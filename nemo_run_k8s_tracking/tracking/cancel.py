@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from ..kinds.protocols import Canceller
-from ..model import GONE, JobStatus
+from ..model import GONE, JobStatus, is_confirmed_end
 from ..model.answers import Absence, Found, Obstacle, error_from, is_absent, is_unreachable
 from ..model.errors import CannotAskError, NotFoundError, WaitTimeoutError
 from ..streams import notices, scope
@@ -29,7 +29,7 @@ def cancel(tracker: Tracker, wait: bool = False, timeout: float = TIMEOUT_SECOND
     if tracker.inquiry.cancel_refusal:
         raise error_from(tracker.inquiry.cancel_refusal)
     notes: tuple[str, ...] = ()
-    if status.confirmed and status.finished:
+    if is_confirmed_end(status):
         notes = ("It had already ended; nothing was cancelled.",)
     else:
         status = _stop(tracker, status)
@@ -65,7 +65,7 @@ def _await_effect(tracker: Tracker) -> JobStatus:
     deadline = time.monotonic() + _EFFECT_SECONDS
     while True:
         status = tracker.require(tracker.read())
-        if (status.confirmed and status.finished) or status.reason in ("Cancelling", GONE):
+        if is_confirmed_end(status) or status.reason in ("Cancelling", GONE):
             return status
         if time.monotonic() >= deadline:
             raise CannotAskError(

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..archive.jobs import SOURCE as RECORD
 from ..kinds.protocols import KUBERNETES, RECORDER, SERVER
-from ..model import GONE, JobStatus
+from ..model import GONE, JobStatus, is_inferred_end
 from ..model.answers import (
     Absence,
     Absent,
@@ -82,7 +82,7 @@ def is_no_recorder(answer: Answer[object]) -> bool:
 def _is_a_loss(answer: Answer[object]) -> bool:
     if isinstance(answer, Found):
         status = answer.reading
-        return isinstance(status, JobStatus) and status.finished and not status.confirmed
+        return isinstance(status, JobStatus) and is_inferred_end(status)
     return isinstance(answer, Absent) and answer.absence is not Absence.NOT_YET
 
 

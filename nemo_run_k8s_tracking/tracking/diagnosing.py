@@ -51,7 +51,7 @@ def _diagnose(tracker: Tracker, status: JobStatus, tail_bytes: int) -> Diagnosis
     if status.finished:
         tracker.keep_log_of_end()
     cause = outcome.of_state(status) or _from_the_log(tracker, status, tail_bytes)
-    if status.cause and cause.category == "unknown" != status.cause.category:
+    if status.cause and cause.category == "unknown" and status.cause.category != "unknown":
         return status.cause
     # With no line of a log behind it, an `unknown` may be bettered once the log can be had.
     is_final = cause.category != "unknown" or any(each.node or each.line for each in cause.evidence)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from ..kinds import registry
 from ..kinds.protocols import Kind, Lister
 from ..kinds.query import ListQuery
-from ..model import Identity, JobStatus
+from ..model import Identity, JobStatus, held_gpus
 from ..model.answers import Answer, Found, Miss, Obstacle, Quality, error_from, is_unreachable
 from ..model.errors import CannotAskError
 from ..streams import scope
@@ -150,7 +150,6 @@ def _filled_in(kind: Kind, listed: Found[Listed], other: Lister, query: ListQuer
 
 def _in_pods_of(kind: Kind, inferred: JobStatus, statuses: Sequence[JobStatus]) -> list[JobStatus]:
     """Add to another source's readings what the pods have shown."""
-    held = sum(pod.gpus for pod in inferred.pods if pod.phase == "Running" and not pod.terminating)
     # A cluster outlives its jobs.
     is_idle = kind.has_job_ids and all(status.finished for status in statuses)
     return [
@@ -158,7 +157,7 @@ def _in_pods_of(kind: Kind, inferred: JobStatus, statuses: Sequence[JobStatus]) 
             status,
             namespace=inferred.namespace,
             pods=inferred.pods,
-            idle_gpus=held if is_idle else 0,
+            idle_gpus=held_gpus(inferred.pods) if is_idle else 0,
         )
         for status in statuses
     ]

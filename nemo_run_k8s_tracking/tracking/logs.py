@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import TypeVar
 from ..archive.copies import STOPS_SHORT, TAIL_BYTES, Copy, Extent
 from ..archive.files import best_effort
 from ..kinds.query import LogRequest
-from ..model import GONE, Chunk, Emit, Gap, JobStatus
+from ..model import GONE, Chunk, Emit, Gap, JobStatus, is_confirmed_end, is_inferred_end
 from ..model.answers import Found, Quality, Refused
 from ..model.errors import CannotAskError, NotFoundError
 from ..streams import filtering, notices, scope
@@ -31,6 +32,8 @@ _EXCERPT_BYTES = 64 << 10
 
 def read(tracker: Tracker, request: LogRequest, emit: Emit, *, persistent: bool = False) -> None:
     """Emit the log; with `follow`, until the job has ended. `persistent` is as for a wait."""
+    # The request may be that of several jobs, each of which has an end of its own.
+    request = replace(request, over=threading.Event())
     if request.follow or not tracker.last:
         request = replace(request, follow=not _has_ended(tracker, persistent) and request.follow)
     with filtered(request, emit) as (request, emit):
@@ -151,7 +154,7 @@ def save(
     Returns the state, and the folder with the log.
     """
     status = tracker.last
-    if status is None or (status.finished and not status.confirmed):
+    if status is None or is_inferred_end(status):
         status = tracker.require(tracker.read_settled())
     if status.reason == GONE and not tracker.stored:
         raise NotFoundError(f"there is nothing to save of {tracker}. {status.message}")
@@ -193,7 +196,7 @@ def _until_over(
 
 
 def _has_ended(tracker: Tracker, persistent: bool) -> bool:
-    if tracker.last and tracker.last.confirmed and tracker.last.finished:
+    if tracker.last and is_confirmed_end(tracker.last):
         return True
     reading = tracker.read_settled()
     if persistent and not isinstance(reading, JobStatus | Refused):
@@ -203,7 +206,6 @@ def _has_ended(tracker: Tracker, persistent: bool) -> bool:
 
 def _holds_more_than_the_pods(copy: Copy, request: LogRequest) -> bool:
     """The pods' files may have been rotated or cleared since they were mirrored."""
-    # Reading on would give those again.
     if not copy.parts or not all(part.origin.uid and part.origin.file for part in copy.parts):
         return False  # Only the nodes' own files can be read on from where a copy ends.
     runs = [(part.origin.uid, part.origin.rank) for part in copy.parts]

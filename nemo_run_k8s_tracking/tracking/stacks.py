@@ -9,7 +9,7 @@ from ..diagnosis.outcome import node_of
 from ..diagnosis.stacks import Dump
 from ..kinds.protocols import KUBERNETES, StateReader
 from ..kube import py_spy
-from ..model import JobStatus, PodStatus
+from ..model import JobStatus, PodStatus, is_confirmed_end
 from ..model.answers import Found, error_from
 from ..model.errors import CannotAskError, NotFoundError, TrackingError
 from ..streams import notices, scope
@@ -68,7 +68,7 @@ def _with_pods(tracker: Tracker) -> JobStatus:
         if not isinstance(answers[0], Found):
             raise error_from(answers[0], f"cannot find the pods of {tracker}")
         status = answers[0].reading
-    if (status.finished and status.confirmed) or not status.pods:
+    if is_confirmed_end(status) or not status.pods:
         hint = "; `nemo-k8s why` reads its log" if status.finished else ""
         raise NotFoundError(f"{tracker} has no processes, since it is {status.state}{hint}")
     return status

@@ -12,7 +12,7 @@ from ..archive.copies import Copy
 from ..archive.jobs import StoredJob
 from ..kinds.protocols import RECORDER, StateReader, Watcher
 from ..kinds.query import Batch, LogRequest, Query
-from ..model import Chunk, Gap, JobStatus
+from ..model import Chunk, Gap, JobStatus, is_inferred_end
 from ..model.answers import (
     Absence,
     Absent,
@@ -95,7 +95,7 @@ class Tracker:
     def read_settled(self) -> JobStatus | Miss:
         """Like `read`, but an inferred end stands only if a second reading agrees."""
         status = self.read()
-        while isinstance(status, JobStatus) and status.finished and not status.confirmed:
+        while isinstance(status, JobStatus) and is_inferred_end(status):
             previous = status
             scope.sleep(_SECOND_OPINION_SECONDS)
             status = self.read()

@@ -12,7 +12,7 @@ from typing import Any
 from ...identity import RESOURCE_SLACK, Match, SeenJob, match
 from ...kube import discovery, pods, watch
 from ...kube.api import Api, path
-from ...model import Identity, JobStatus, Json, State
+from ...model import Identity, JobStatus, Json, State, is_inferred_end
 from ...model.answers import Absent, Answer, Facts, Found, Quality, Refused
 from ...model.errors import ForbiddenError, NotFoundError, RejectedError
 from ...streams import retry, scope
@@ -258,7 +258,7 @@ def _lacks_evidence(answer: Answer[JobStatus]) -> bool:
     if not isinstance(answer, Found):
         return isinstance(answer, Absent)
     status = answer.reading
-    if status.finished and not status.confirmed:
+    if is_inferred_end(status):
         return True
     return status.state is State.FAILED and (status.exit_code is None or not status.pods)
 

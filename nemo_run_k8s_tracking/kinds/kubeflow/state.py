@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...kube import pods
 from ...kube.pods import Finding
-from ...model import GONE, JobStatus, Json, State, times
+from ...model import GONE, JobStatus, Json, State, held_gpus, times
 from ..protocols import KUBERNETES
 from . import crashes
 from .crashes import Crash
@@ -25,7 +25,6 @@ def status_of(
     finding = declared or _from_pods(operator, resource, members)
     running = finding.reason is None and _says_running(resource)
     summaries = tuple(map(pods.summary, members))
-    held_gpus = sum(pod.gpus for pod in summaries if pod.phase == "Running" and not pod.terminating)
     restarts = [each.restarts for pod in summaries for each in pod.containers]
     restarts += [crash.restarts for crash in earlier]
     return JobStatus(
@@ -37,7 +36,7 @@ def status_of(
         name=pods.name(resource),
         namespace=resource["metadata"]["namespace"],
         pods=summaries,
-        idle_gpus=held_gpus if end else 0,
+        idle_gpus=held_gpus(summaries) if end else 0,
         restarts=max(restarts, default=0),
         submitted_at=pods.created(resource),
         started_at=times.unix((resource.get("status") or {}).get("startTime")),

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from ...model import Identity, Json
+from ...model.errors import UsageError
 from ..protocols import APP_ID_SEPARATOR, Kind
 from ..skypilot import context_of, job_variable
 from ..skypilot.cluster import CONTAINER
@@ -31,8 +32,13 @@ class ManagedKind(Kind):
         return f"{KIND}/ID"
 
     def parse_target(self, target: str) -> Identity | None:
-        job_id = _JOB_ID.fullmatch(self.name_in(target) or "")
-        return identity_of(int(job_id[1])) if job_id else None
+        name = self.name_in(target)
+        if name is None:
+            return None
+        job_id = _JOB_ID.fullmatch(name)
+        if not job_id:
+            raise UsageError(f"{self.syntax} takes the job's number; `nemo-k8s ls` shows them")
+        return identity_of(int(job_id[1]))
 
     def parse_app_id(self, app_id: str) -> list[Identity]:
         """`CONTROLLER___TASK___JOB`. Neither name can hold the separator."""

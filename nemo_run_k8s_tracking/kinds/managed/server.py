@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ...identity import Match, SeenManagedJob, match
 from ...model import JobStatus, Json
-from ...model.answers import Absence, Absent, Answer, Facts, Found, Quality, Refused
+from ...model.answers import Absence, Absent, Answer, Facts, Found, Quality
 from ...skyserver.client import RECENT_SECONDS
 from ..protocols import SERVER, Log, answering
 from ..query import ListQuery, LogRequest, Query
@@ -47,8 +47,8 @@ class ManagedServer:
         tasks = found.reading
         feeds = _feeds(query, tasks)
         nodes = max(feed.nodes for feed in feeds)
-        if request.node is not None and request.node >= nodes:
-            return Refused(f"the job has {nodes} node(s); --node takes 0 to {nodes - 1}")
+        if refusal := request.refusal_for(nodes):
+            return refusal
         if not any(task.get("start_at") or state.has_ended(task) for task in tasks):
             return Absent(state.status_of(tasks).message, Absence.NOT_YET, facts=found.facts)
         return found.giving(server_log.CombinedLog(feeds, request), Quality.LOSSY)

@@ -201,8 +201,8 @@ def _has_files_without_row(query: Query, seen: Snapshot) -> bool:
 def _node_files(query: Query, found: Found[Snapshot], request: LogRequest) -> Answer[Log]:
     identity = query.identity.filled_from(found.facts.identity or query.identity)
     log = JobLog(replace(query, identity=identity), found.reading, request)
-    if request.node is not None and request.node >= log.nodes:
-        return Refused(f"the job has {log.nodes} node(s); --node takes 0 to {log.nodes - 1}")
+    if refusal := request.refusal_for(log.nodes):
+        return refusal
     return found.giving(log)
 
 

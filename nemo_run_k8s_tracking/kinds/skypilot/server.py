@@ -17,7 +17,6 @@ from ...model.answers import (
     Found,
     Obstacle,
     Quality,
-    Refused,
     Unreachable,
     error_from,
 )
@@ -60,8 +59,8 @@ class ClusterServer:
         if not isinstance(found, Found):
             return found
         nodes = found.reading.nodes
-        if request.node is not None and request.node >= nodes:
-            return Refused(f"the job has {nodes} node(s); --node takes 0 to {nodes - 1}")
+        if refusal := request.refusal_for(nodes):
+            return refusal
         return found.giving(CombinedLog([_JobFeed(query, found)], request), Quality.LOSSY)
 
     @answering

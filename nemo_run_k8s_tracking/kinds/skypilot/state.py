@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from ...identity import is_replacement
 from ...kube import pods
 from ...kube.pods import Finding
-from ...model import GONE, JobStatus, Json, Progress, State
+from ...model import GONE, JobStatus, Json, Progress, State, held_gpus
 from ..protocols import KUBERNETES
 from . import rows
 from .cluster import KIND, Cluster, container_of, runs_skypilot
@@ -262,7 +262,7 @@ def _placed(status: JobStatus, cluster: Cluster, table: Table, is_idle: bool) ->
         pods=cluster.summaries,
     )
     left = [pod for pod in status.pods if not pod.terminating]
-    gpus = sum(pod.gpus for pod in left if pod.phase == "Running")
+    gpus = held_gpus(left)
     if not (is_idle and left and (status.finished or gpus)) or may_have_controller(cluster, table):
         return status
     what = f"Pod {left[0].name} is" if len(left) == 1 else f"{len(left)} pods are"

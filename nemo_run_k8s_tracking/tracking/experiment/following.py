@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ...model import ExperimentStatus, JobStatus, State
+from ...model import ExperimentStatus, JobStatus, State, is_confirmed_end
 from ...model.answers import Obstacle, error_from, is_unreachable
 from ...streams import scope
 from .. import wait
@@ -105,7 +105,7 @@ class Follower:
         is_new = tracker.last is None
         self._attend(name, tracker, is_new)
         end = tracker.last
-        if not (end and end.finished and end.confirmed):
+        if not (end and is_confirmed_end(end)):
             end = wait.for_end(tracker, persistent=is_new)
         with _keeping:
             tracker.keep_log_of_end()
