@@ -1,7 +1,6 @@
 """Experiments of several tasks, all of which have been launched."""
 
 import re
-import time
 
 import pytest
 
@@ -18,6 +17,7 @@ from .support.background import our_threads, when
 from .support.fake_api import Refusal
 from .support.fake_objects import SkyCluster
 from .support.in_process import nemo_k8s
+from .support.processes import eventually
 from .support.recorder_fixtures import mount_task
 
 pytestmark = pytest.mark.nemo
@@ -240,17 +240,14 @@ def test_following_a_sweep_takes_up_each_task_as_it_starts(sweep):
         thread.join()
 
 
-def test_the_end_of_one_task_does_not_end_the_following_of_the_next(three):
+def test_the_end_of_one_task_does_not_end_the_following_of_the_next(three, home):
     with find_experiment("exp").logs(follow=True) as log:
         assert [next(log).task, next(log).task] == ["prepare", "train"]
         three.set("SUCCEEDED", 2)
-        three.set("RUNNING", 3)
-        for number in range(3):
-            three.write(b"batch %d\n" % number, job_id=3)
-            assert next(log).text == f"batch {number}"
-            time.sleep(0.5)  # A reader that took the job for ended would have drained by now.
+        eventually(lambda: list(home.glob("record/jobs/*/2-*/logs/*/copy.json")))
+        three.write(b"evaluated\n", job_id=3)
         three.set("SUCCEEDED", 3)
-        assert list(log) == []
+        assert [line.text for line in log] == ["evaluated"]
 
 
 @pytest.mark.parametrize(("script", "code"), [("true", 0), ("exit 3", 100)])
