@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import subprocess
@@ -44,6 +45,17 @@ class Check(NamedTuple):
     detail: str
 
 
+# By what `_HOOK_TEST` prints.
+_HOOK_CHECKS = {
+    "on": Check(OK, "NeMo Run", "the hook is active"),
+    "off": Check(NOTE, "NeMo Run", "tracking is turned off; unset NEMO_K8S_TRACKING"),
+    "absent": Check(
+        FAIL,
+        "NeMo Run",
+        "the hook's .pth file did not run; reinstall, or call nemo_run_k8s_tracking.install()",
+    ),
+}
+
 _PERMISSIONS = [
     Permission(("list", "get"), "pods", "no job can be found", vital=True),
     Permission(("get",), "pods/log", "container logs cannot be read", vital=True),
@@ -60,11 +72,11 @@ _PERMISSIONS = [
 def run(access: Access) -> Iterator[Check]:
     recorder = _recorder(access)
     yield from _kubernetes(access, has_recorder=recorder.result == OK)
-    yield from _server(access)
+    yield _server(access)
     yield recorder
-    yield from _record()
-    yield from _versions()
-    yield from _hook()
+    yield _record()
+    yield _versions()
+    yield _hook()
 
 
 def _kubernetes(access: Access, has_recorder: bool) -> Iterator[Check]:
@@ -74,15 +86,11 @@ def _kubernetes(access: Access, has_recorder: bool) -> Iterator[Check]:
         namespace = valid_name(access.namespace or api.context.namespace, "namespace")
         yield Check(OK, subject, f"context {api.context.name}, namespace {namespace}")
         subject = "Kubernetes"
-        yield Check(
-            OK,
-            subject,
-            f"{api.get('/version', retry.BRIEF).get('gitVersion')} at {api.context.server}",
-        )
+        version = api.get("/version", retry.BRIEF).get("gitVersion")
+        yield Check(OK, subject, f"{version} at {api.context.server}")
         subject = "permissions"
-        for permission in _PERMISSIONS + [
-            each for kind in registry.KINDS for each in kind.permissions(api)
-        ]:
+        of_kinds = [each for kind in registry.KINDS for each in kind.permissions(api)]
+        for permission in _PERMISSIONS + of_kinds:
             is_vital = permission.vital and not has_recorder
             yield _permission(api, namespace, replace(permission, vital=is_vital))
     except TrackingError as error:
@@ -113,15 +121,15 @@ def _is_allowed(api: Api, namespace: str, verb: str, permission: Permission) -> 
     return bool(review["status"]["allowed"])
 
 
-def _server(access: Access) -> Iterator[Check]:
+def _server(access: Access) -> Check:
     server = access.server()
     try:
         server.call("clusters", names=["nemo-k8s-doctor"])
-        yield Check(OK, "SkyPilot", f"the server at {server} answers")
+        return Check(OK, "SkyPilot", f"the server at {server} answers")
     except NotConfiguredError as error:
-        yield Check(NOTE, "SkyPilot", f"no server: {error}")
+        return Check(NOTE, "SkyPilot", f"no server: {error}")
     except TrackingError as error:
-        yield Check(NOTE, "SkyPilot", f"{error}. Kubernetes is asked instead")
+        return Check(NOTE, "SkyPilot", f"{error}. Kubernetes is asked instead")
 
 
 def _recorder(access: Access) -> Check:
@@ -140,34 +148,29 @@ def _recorder(access: Access) -> Check:
     return Check(OK, "recorder", detail)
 
 
-def _record() -> Iterator[Check]:
+def _record() -> Check:
     try:
         files.make_folder(files.home())
         with tempfile.TemporaryFile(dir=files.home()):
-            yield Check(OK, "record", str(files.home()))
+            return Check(OK, "record", str(files.home()))
     except OSError as error:
-        yield Check(
+        return Check(
             FAIL, "record", f"cannot write in {files.home()} ({error.strerror}); set NEMO_K8S_HOME"
         )
 
 
-def _versions() -> Iterator[Check]:
+def _versions() -> Check:
     found = [f"Python {sys.version.split()[0]}"]
     for name in ("nemo-run-k8s-tracking", "kubernetes", "nemo-run", "skypilot"):
-        found += [f"{name} {each.version}" for each in importlib.metadata.distributions(name=name)][
-            :1
-        ]
-    yield Check(OK, "versions", ", ".join(found))
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found.append(f"{name} {importlib.metadata.version(name)}")
+    return Check(OK, "versions", ", ".join(found))
 
 
-def _hook() -> Iterator[Check]:
+def _hook() -> Check:
     if not (importlib.util.find_spec("nemo_run") and importlib.util.find_spec("sky")):
-        yield Check(
-            NOTE,
-            "NeMo Run",
-            "not installed here with SkyPilot; install the [nemo] extra where you launch",
-        )
-        return
+        absent = "not installed here with SkyPilot; install the [nemo] extra where you launch"
+        return Check(NOTE, "NeMo Run", absent)
     try:  # in a new interpreter, as a user's script would be
         done = subprocess.run(
             [sys.executable, "-c", _HOOK_TEST],
@@ -176,19 +179,11 @@ def _hook() -> Iterator[Check]:
             timeout=_IMPORT_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        yield Check(FAIL, "NeMo Run", f"`import nemo_run` did not finish in {_IMPORT_SECONDS} s")
-        return
+        return Check(FAIL, "NeMo Run", f"`import nemo_run` did not finish in {_IMPORT_SECONDS} s")
+    last_line = done.stdout.strip().rpartition("\n")[2]
+    if last_line in _HOOK_CHECKS:
+        return _HOOK_CHECKS[last_line]
     errors = done.stderr.splitlines()
-    cause = " ".join([line for line in errors if line.startswith("nemo-k8s:")] or errors[-1:])
-    result, detail = {
-        "on": (OK, "the hook is active"),
-        "off": (NOTE, "tracking is turned off; unset NEMO_K8S_TRACKING"),
-        "absent": (
-            FAIL,
-            "the hook's .pth file did not run; reinstall, or call nemo_run_k8s_tracking.install()",
-        ),
-    }.get(
-        done.stdout.strip().rpartition("\n")[2],
-        (FAIL, f"{cause}. Reinstall with the [nemo] extra and its pins"),
-    )
-    yield Check(result, "NeMo Run", detail)
+    ours = [line for line in errors if line.startswith("nemo-k8s:")]
+    cause = " ".join(ours or errors[-1:])
+    return Check(FAIL, "NeMo Run", f"{cause}. Reinstall with the [nemo] extra and its pins")

@@ -115,9 +115,9 @@ class Keeper:
         with best_effort(), contextlib.suppress(NotFoundError):
             if self.best_copy():
                 with contextlib.suppress(CannotAskError):
-                    return scope.within(_KEEP_SECONDS, copy_the_rest, late)
+                    scope.within(_KEEP_SECONDS, copy_the_rest, late)
+                    return
             scope.within(_KEEP_SECONDS, lambda: self._copy_tail(status, caveat), late)
-        return None
 
     def keep_everything(
         self,
@@ -206,9 +206,8 @@ class Keeper:
         writer = Writer(self._open().logs)
         for chunk in tail.chunks():
             writer.write(chunk)
-        for gap in tail.gaps + _caveats(
-            quality, caveat or self._unfinished(status, writer.origins)
-        ):
+        caveat = caveat or self._unfinished(status, writer.origins)
+        for gap in tail.gaps + _caveats(quality, caveat):
             writer.write(gap)
         writer.finish(Extent.TAIL if tail.cut_nodes else Extent.WHOLE, tail.cut_nodes)
 
@@ -258,16 +257,11 @@ def _still_writing(status: JobStatus, origins: Iterable[Origin]) -> Gap | None:
         for each in pod.containers
         if each.state == "running"
     }
-    late = sorted(
-        {
-            each.pod or ""
-            for each in origins
-            if not each.file and (each.pod, each.container) in running
-        }
-    )
-    return (
-        Gap(f"the log was stored while pod {', '.join(late)} was still running") if late else None
-    )
+    read = {(origin.pod, origin.container) for origin in origins if not origin.file}
+    late = sorted({pod for pod, container in running if (pod, container) in read})
+    if not late:
+        return None
+    return Gap(f"the log was stored while pod {', '.join(late)} was still running")
 
 
 def _yet_to_write(status: JobStatus, origins: Iterable[Origin]) -> Gap | None:
