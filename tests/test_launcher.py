@@ -177,6 +177,37 @@ def test_a_failed_launch_ends_the_wait_though_the_process_lives_on(api, nemo, mo
     assert "RuntimeError: no H100" in whole.message
 
 
+def test_any_machine_and_any_reader_of_the_folder_sees_the_launcher_leave(nemo, home, monkeypatch):
+    with contextlib.suppress(RuntimeError):
+        failure = RuntimeError("no H100")
+        launcher.launch("exp", "c", ["a", "b"], monkeypatch.setattr, wait=True, failure=failure)
+    monkeypatch.setattr("socket.gethostname", lambda: "far")
+    assert find_experiment("exp").status().tasks[1].reason == "NeverSubmitted"
+    notes = folder(home) / ".nemo-k8s"
+    readers = {each.stat().st_mode & 0o444 for each in (folder(home), notes, *notes.rglob("*"))}
+    assert len(readers) == 1
+
+
+def test_a_launch_that_lost_its_connection_may_have_arrived(nemo, monkeypatch):
+    with contextlib.suppress(ConnectionError):
+        launcher.launch("exp", "c", ["a"], monkeypatch.setattr, failure=ConnectionResetError())
+    assert find_experiment("exp").status().reason == "LaunchInterrupted"
+    result = nemo_k8s("cancel", "exp", "--all-tasks")
+    assert result.code == 1
+    assert "may run all the same" in result.err
+
+
+def test_a_local_task_runs_for_as_long_as_its_far_launcher_may(nemo, home, monkeypatch):
+    launcher.launch("exp", "c", ["a"], monkeypatch.setattr, local={"a": "sleep 1"})
+    for name in ("_DONE", ".nemo-k8s/ended.json"):
+        (folder(home) / name).unlink()
+    (note,) = folder(home).glob(".nemo-k8s/tasks/*")
+    note.write_text(json.dumps(json.loads(note.read_text()) | {"state": "RUNNING"}))
+    assert find_experiment("exp").status().reason == "NotTracked"
+    monkeypatch.setattr("socket.gethostname", lambda: "far")
+    assert find_experiment("exp").status().state is State.RUNNING
+
+
 @pytest.mark.parametrize("is_saved", [True, False])
 def test_with_no_notes_a_task_elsewhere_has_only_the_end_that_nemo_run_saved(
     sky, nemo, home, monkeypatch, is_saved

@@ -1,6 +1,7 @@
 """Experiments of several tasks, all of which have been launched."""
 
 import re
+import time
 
 import pytest
 
@@ -37,6 +38,17 @@ def three(api, launch):
     cluster.write(b"step 1\n", job_id=2)
     launch("prepare", "train", "evaluate")
     return cluster
+
+
+@pytest.fixture
+def two_clusters(api, launch):
+    """The tasks `a` and `b` run on clusters of those names. That of `b` has two nodes."""
+    clusters = [SkyCluster(api, "a"), SkyCluster(api, "b", nodes=2)]
+    for cluster in clusters:
+        cluster.submit(cluster.name)
+        cluster.write(b"hello\n")
+    launch("a", "b", cluster="{task}")
+    return clusters
 
 
 @pytest.fixture
@@ -121,6 +133,20 @@ def test_why_explains_the_task_that_failed_first_and_not_the_first_task(three):
     assert whole.cause.task == "evaluate"
 
 
+@pytest.mark.parametrize(("evicted_after", "first"), [(-60, "a"), (60, "b"), (None, "a")])
+def test_an_eviction_takes_its_place_among_the_failures(two_clusters, api, evicted_after, first):
+    a, b = two_clusters
+    failed_at = time.time() + 100
+    b.set("FAILED", end_at=failed_at, exit_codes="1")
+    a.head["status"].update(phase="Failed", reason="Evicted")
+    if evicted_after:
+        moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(failed_at + evicted_after))
+        doomed = {"type": "DisruptionTarget", "status": "True", "lastTransitionTime": moment}
+        a.head["status"]["conditions"] = [doomed | {"reason": "TerminationByKubelet"}]
+    api.add("pods", a.head)
+    assert find_experiment("exp").diagnose().task == first
+
+
 def test_why_with_no_failure_blames_nothing(three):
     assert find_experiment("exp").diagnose().category is None
 
@@ -134,17 +160,43 @@ def test_each_line_names_its_task(three):
     assert lines == [("prepare", "prepared"), ("train", "step 1")]
 
 
-def test_a_log_that_is_lost_does_not_hide_the_others_nor_pass_for_empty(api, launch):
-    clusters = [SkyCluster(api, name) for name in ("a", "b")]
-    for cluster in clusters:
-        cluster.submit(cluster.name)
-        cluster.write(b"hello\n")
-    launch("a", "b", cluster="{task}")
-    clusters[0].delete()
-    result = nemo_k8s("logs", "exp")
+@pytest.mark.parametrize("flags", [[], ["-f"]])
+def test_a_log_that_is_lost_does_not_hide_the_others_nor_pass_for_empty(two_clusters, flags):
+    for cluster in two_clusters:
+        cluster.set("SUCCEEDED")
+    find_experiment("exp").status()
+    two_clusters[0].delete()
+    result = nemo_k8s("logs", "exp", *flags)
     assert result.code == 102
-    assert result.out == "(b) hello\n"
+    assert result.out == "(b/head) hello\n"
     assert "gap: task a:" in result.err
+
+
+def test_one_nodes_lines_come_from_the_tasks_that_have_it(two_clusters):
+    two_clusters[1].write(b"from the worker\n", 1)
+    result = nemo_k8s("logs", "exp", "--node", "1")
+    assert result.out == "(b) from the worker\n"
+    assert "passing over task a" in result.err
+    assert nemo_k8s("logs", "exp", "--node", "2").code == 2
+
+
+def test_a_tail_does_not_cut_a_task_that_starts_later(sweep):
+    sweep.write(b"older\nold\n")
+    with find_experiment("exp").logs(follow=True, tail=1) as log:
+        assert next(log).text == "old"
+        sweep.write(b"1\n2\n3\n", job_id=2)
+        sweep.set("SUCCEEDED", 2)
+        assert [next(log).text for _ in range(3)] == ["1", "2", "3"]
+
+
+def test_a_task_that_is_forbidden_ends_the_wait_with_that_error(api, launch):
+    for cluster in (SkyCluster(api, "a", namespace="theirs"), SkyCluster(api, "b")):
+        cluster.submit(cluster.name)
+    launch("a", "b", cluster="{task}")
+    api.refusals.append(Refusal(403, "namespaces/theirs"))
+    result = nemo_k8s("wait", "exp")
+    assert result.code == 1
+    assert "no answer about task a" in result.err
 
 
 def test_save_keeps_every_task(three):
@@ -183,10 +235,9 @@ def test_a_mistyped_task_or_title_gets_the_near_name(three):
         find_experiment("expp")
 
 
-def test_a_task_that_cannot_be_asked_is_unknown_and_the_others_are_told(api, launch, impatient):
-    for name in ("a", "b"):
-        SkyCluster(api, name).submit(name)
-    launch("a", "b", cluster="{task}")
+def test_a_task_that_cannot_be_asked_is_unknown_and_the_others_are_told(
+    two_clusters, api, impatient
+):
     api.refusals.append(Refusal(503, "b-1a2b3c4d-head/exec"))
     first, second = find_experiment("exp").status().tasks
     assert first.state is State.RUNNING

@@ -64,6 +64,7 @@ def test_files_are_diagnosed_with_no_cluster():
         "error",
         "evidence",
         "retry",
+        "task",
     }
     assert cause["retry"] is False
     assert {"node": "node1", "line": 8, "text": "KeyError: 'labels'"} in cause["evidence"]

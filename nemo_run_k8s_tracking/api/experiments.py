@@ -111,7 +111,7 @@ def wait(
         nonlocal latest
         with scope.Threads() as threads:
 
-            def watch_for_a_stall(name: str, tracker: Tracker, is_new: bool) -> None:
+            def watch_for_a_stall(name: str, tracker: Tracker) -> None:
                 if stall_seconds:
                     threads.start(lambda: waiting.raise_on_stall(tracker, stall_seconds))
 

@@ -80,11 +80,13 @@ def read(file: Path | str, parse: Callable[[Json], T]) -> T | None:
         raise DamagedError(file) from None
 
 
-def write(file: Path, document: Json) -> None:
+def write(file: Path, document: Json, mode: int | None = None) -> None:
     make_folder(file.parent)
     descriptor, temporary = tempfile.mkstemp(dir=file.parent, prefix=".", suffix=".tmp")
     try:
         with os.fdopen(descriptor, "w") as stream:
+            if mode is not None:
+                os.fchmod(descriptor, mode)
             json.dump({"format": FORMAT, **document}, stream, indent=1)
             stream.flush()
             os.fsync(descriptor)

@@ -5,6 +5,7 @@ still to come could not be told from one that will never start.
 
     .nemo-k8s/launcher.json    The launcher has it locked, for as long as it may start or end a task
     .nemo-k8s/tasks/*.json     How far the launch of each task has got
+    .nemo-k8s/ended.json       The launcher has left the experiment, which any machine can see
     .nemo-k8s/cancelled.json   No further task is to be launched
 """
 
@@ -18,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from ..model import checked
+from ..model import Json, checked
 from . import files
 
 _FOLDER = ".nemo-k8s"
@@ -40,6 +41,7 @@ class TaskLaunch:
     error: str | None = None
     state: str | None = None  # torchx's name for it, as the launcher last saw it.
     launched_at: float | None = None
+    may_have_arrived: bool = False  # The error was a broken connection, not a refusal.
 
 
 def hold(experiment_folder: Path) -> BinaryIO:
@@ -50,7 +52,7 @@ def hold(experiment_folder: Path) -> BinaryIO:
     """
     file = _launcher_file(experiment_folder)
     unlocked = file.with_name("launcher.new")
-    files.write(unlocked, {"host": socket.gethostname()})
+    _write(experiment_folder, unlocked, {"host": socket.gethostname()})
     held = unlocked.open("r+b")
     try:
         fcntl.flock(held, fcntl.LOCK_EX)
@@ -61,11 +63,18 @@ def hold(experiment_folder: Path) -> BinaryIO:
     return held
 
 
+def announce_end(experiment_folder: Path) -> None:
+    """Raises OSError."""
+    _write(experiment_folder, _end_file(experiment_folder), {})
+
+
 def is_announced(experiment_folder: Path) -> bool:
     return os.path.exists(_launcher_file(experiment_folder))
 
 
 def launcher(experiment_folder: Path) -> Launcher:
+    if os.path.exists(_end_file(experiment_folder)):
+        return Launcher.ENDED
     file = _launcher_file(experiment_folder)
     try:
         with file.open("rb") as probe:
@@ -81,7 +90,7 @@ def launcher(experiment_folder: Path) -> Launcher:
 
 def save(experiment_folder: Path, launch: TaskLaunch) -> None:
     """Raises OSError."""
-    files.write(_task_file(experiment_folder, launch.task), vars(launch))
+    _write(experiment_folder, _task_file(experiment_folder, launch.task), vars(launch))
 
 
 def of_task(experiment_folder: Path, task: str) -> TaskLaunch | None:
@@ -92,11 +101,21 @@ def of_task(experiment_folder: Path, task: str) -> TaskLaunch | None:
 
 def call_off(experiment_folder: Path) -> None:
     """Tell the launcher to start nothing more. Raises OSError."""
-    files.write(_cancel_file(experiment_folder), {})
+    _write(experiment_folder, _cancel_file(experiment_folder), {})
 
 
 def is_called_off(experiment_folder: Path) -> bool:
     return os.path.exists(_cancel_file(experiment_folder))
+
+
+def _write(experiment_folder: Path, file: Path, document: Json) -> None:
+    """Whoever may read the experiment's folder may read these."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    files.write(file, document, mode=experiment_folder.stat().st_mode & 0o666)
+
+
+def _end_file(experiment_folder: Path) -> Path:
+    return experiment_folder / _FOLDER / "ended.json"
 
 
 def _launcher_file(experiment_folder: Path) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,6 +22,8 @@ from . import apps
 from .executor import Stock
 
 _LONGEST_ERROR = 300
+# Python's, requests', SkyPilot's and our own errors for it have no base class in common.
+_BROKEN_CONNECTION = re.compile("Connection|Timeout|ChunkedEncoding|RequestInterrupted|Transient")
 
 # The lock of each experiment that this process is launching.
 _locks: WeakKeyDictionary[Any, BinaryIO] = WeakKeyDictionary()
@@ -45,6 +48,9 @@ def exit_experiment(stock: Stock, self: Any, *arguments: Any) -> Any:
     try:
         return stock(self, *arguments)
     finally:
+        if self in _locks:
+            with apps.reporting(f"cannot note the end of the launch in {self._exp_dir}"):
+                launches.announce_end(Path(self._exp_dir))
         _release(self)
 
 
@@ -97,9 +103,13 @@ def _noting_launch(folder: Path, job: Any) -> Iterator[None]:
     except Exception as error:
         first_line = without_colours(str(error)).strip().partition("\n")[0]
         words = endpoint.without_credentials(f"{type(error).__name__}: {first_line}")
-        note(error=words[:_LONGEST_ERROR])
+        note(error=words[:_LONGEST_ERROR], may_have_arrived=_is_a_broken_connection(error))
         raise
     note(handle=job.handle, launched_at=time.time(), state=_state_of(job))
+
+
+def _is_a_broken_connection(error: Exception) -> bool:
+    return any(_BROKEN_CONNECTION.search(kind.__name__) for kind in type(error).__mro__)
 
 
 def _folder_of(job: Any) -> Path | None:

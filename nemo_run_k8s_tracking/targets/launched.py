@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ..archive.launches import Launcher
 from ..kinds import registry
@@ -34,7 +35,9 @@ def of_experiment(experiment: Experiment, lookup: Lookup) -> Tracked | None:
     run = Run.read(experiment)
     tasks = [task for task in run.tasks if task.kind]
     if not tasks and lookup.task is None:
-        return None  # It ran elsewhere.
+        return _of_a_run_elsewhere(run, lookup)
+    if run.is_abandoned:
+        lookup = replace(lookup, takes_several=False, can_wait=False)
     if lookup.takes_several and lookup.task is None and len(run.tasks) > 1:
         return _of_tasks(run, lookup)
     task = _pick(run, lookup)
@@ -51,13 +54,27 @@ def _of_tasks(run: Run, lookup: Lookup, only: str | None = None) -> ExperimentTr
     return ExperimentTracker(roster)
 
 
+def _of_a_run_elsewhere(run: Run, lookup: Lookup) -> ExperimentTracker | None:
+    """Its title does not hide a cluster of that name, unless an exit code would rest on that."""
+    if not run.tasks:
+        return None
+    if lookup.takes_several and (lookup.can_wait or not _is_a_name_in_use(lookup)):
+        return _of_tasks(run, lookup)
+    notices.say(f"passing over experiment {run.experiment.id}, which is not on Kubernetes")
+    return None
+
+
 def _of_unsubmitted(run: Run, task: Task, lookup: Lookup) -> ExperimentTracker | None:
     experiment = run.experiment
     cluster = task.executor.get("cluster_name") or experiment.id
     is_its_cluster = cluster == lookup.target and lookup.task is None
-    # The folder may be of a run that ended long ago, and must not hide a cluster's name for good.
-    may_be_stale = is_its_cluster and cluster != experiment.id and run.launcher is Launcher.UNKNOWN
-    if lookup.can_wait and not may_be_stale:
+    # The cluster's jobs are other runs', which must be neither waited for nor cancelled for this.
+    is_shared = is_its_cluster and cluster != experiment.id
+    is_silent = run.launcher is Launcher.UNKNOWN and not run.may_go_on
+    if is_shared and ((lookup.can_wait and is_silent) or (lookup.for_cancel and run.may_go_on)):
+        whole = f"{experiment.id} --all-tasks" if lookup.for_cancel else experiment.id
+        raise title_and_cluster(lookup.target, whole, f"{cluster} --job N")
+    if lookup.can_wait:
         return _of_tasks(run, lookup, only=task.name)
     status = unsubmitted.status_of(run, task)
     if status.state.is_terminal:
@@ -81,12 +98,14 @@ def _check_title(run: Run, lookup: Lookup, chosen: str, trackers: Iterable[Track
         return
     clusters = {tracker.inquiry.identity.cluster for tracker in trackers}
     clusters |= {task.executor.get("cluster_name") or "" for task in run.tasks}
-    identities = [kind.parse_target(target) for kind in registry.KINDS]
-    if target not in clusters and any(
-        handles.is_in_use(identity, lookup.access) for identity in identities if identity
-    ):
+    if target not in clusters and _is_a_name_in_use(lookup):
         raise title_and_cluster(target, run.experiment.id, f"{target} --job N")
     notices.say(f"using {chosen}, the latest experiment of that title")
+
+
+def _is_a_name_in_use(lookup: Lookup) -> bool:
+    identities = [kind.parse_target(lookup.target) for kind in registry.KINDS]
+    return any(handles.is_in_use(identity, lookup.access) for identity in identities if identity)
 
 
 def _pick(run: Run, lookup: Lookup) -> Task:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..archive import wire
 from ..archive.wire import Recorded
@@ -17,15 +18,13 @@ from ..model.errors import (
     UsageError,
 )
 from ..streams import notices, retry
-from ..tracking.experiment.tracker import ExperimentTracker, Tasks
+from ..tracking.experiment.tracker import ONLY_WHAT_RAN, ExperimentTracker, Tasks
 from ..tracking.recorded import locating, picking, source
 from ..tracking.tracker import Tracker
+from . import launched
+from .experiments import Experiment, by_pins
 from .lookup import Lookup, Tracked, title_and_cluster
-
-_ONLY_WHAT_RAN = (
-    "Without the experiment's folder, only the tasks that have reached the cluster are known; "
-    "more may follow."
-)
+from .rosters import FolderRoster
 
 
 def of_id(target: str, access: Access) -> Tracker | None:
@@ -55,24 +54,35 @@ def of_experiment(lookup: Lookup) -> Tracked | None:
     jobs = _jobs_of_the_latest(lookup.target, lookup.access)
     if not jobs:
         return None
+    if own := _with_a_folder_here(jobs):
+        return launched.of_experiment(own, replace(lookup, target=own.id))
     tasks = {job.identity.task for job in jobs}
     if lookup.takes_several and lookup.task is None and len(tasks) > 1:
         return ExperimentTracker(RecordedRoster(jobs, lookup.access))
     job = _pick(jobs, lookup.task)
     if lookup.can_wait and lookup.task is None:
-        notices.say(_ONLY_WHAT_RAN)
+        notices.say(ONLY_WHAT_RAN)
     return _tracker(job, lookup.access)
 
 
 def of_all_tasks(target: str, access: Access) -> ExperimentTracker | None:
     jobs = _jobs_of_the_latest(target, access)
-    return ExperimentTracker(RecordedRoster(jobs, access)) if jobs else None
+    if not jobs:
+        return None
+    own = _with_a_folder_here(jobs)
+    return ExperimentTracker(FolderRoster(own, access) if own else RecordedRoster(jobs, access))
+
+
+def _with_a_folder_here(jobs: Sequence[Recorded]) -> Experiment | None:
+    """Only the recorder knows the title of one with its own `base_dir`; its folder knows more."""
+    found = by_pins(jobs[0].identity.experiment or "")
+    return launched.the_only(found) if found else None
 
 
 class RecordedRoster:
     """The tasks of someone else's experiment, as far as they have reached the cluster."""
 
-    notes = (_ONLY_WHAT_RAN,)
+    is_complete = False
 
     def __init__(self, jobs: Sequence[Recorded], access: Access) -> None:
         self.id = jobs[0].identity.experiment or ""

@@ -10,7 +10,7 @@ from ..archive import launches
 from ..archive.launches import Launcher
 from ..kinds.query import Access
 from ..model import JobStatus
-from ..model.errors import CannotAskError
+from ..model.errors import CannotAskError, NotFoundError
 from ..tracking.experiment.tracker import Tasks
 from ..tracking.tracker import Tracker
 from . import handles, unsubmitted
@@ -24,7 +24,7 @@ _IDLE_RATIO = 10
 class FolderRoster:
     """With `only`, it has just the task of that name."""
 
-    notes = ()
+    is_complete = True
 
     def __init__(self, experiment: Experiment, access: Access, only: str | None = None) -> None:
         self.id = experiment.id
@@ -42,6 +42,8 @@ class FolderRoster:
             began = time.monotonic()
             if not (is_final or (may_be_stale and began < self._fresh_until)):
                 run = Run.read(self._experiment)
+                if not run.tasks:
+                    raise NotFoundError(f"experiment {self.id} has no tasks")
                 wanted = [task for task in run.tasks if self._only in (None, task.name)]
                 self._latest = {task.name: self._task(run, task) for task in wanted}
                 self._fresh_until = began + _IDLE_RATIO * (time.monotonic() - began)

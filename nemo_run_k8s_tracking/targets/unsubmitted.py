@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,9 @@ from .experiments import Experiment, Task
 SOURCE = "launcher"
 ELSEWHERE = "NotOnKubernetes"
 
+_ABANDONED_SECONDS = 24 * 3600
+_LOOK_FOR_PODS = "`nemo-k8s ls` shows its pods once it has any"
+
 
 @dataclass(frozen=True)
 class Run:
@@ -37,6 +41,20 @@ class Run:
         launcher = experiment.launcher
         is_called_off = launches.is_called_off(experiment.folder)
         return cls(experiment, launcher, experiment.await_tasks(), is_called_off)
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether a launcher has announced itself, here or elsewhere, and no end has been seen."""
+        is_announced = launches.is_announced(self.experiment.folder)
+        return is_announced and self.launcher is not Launcher.ENDED
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether a launcher that leaves no notes has submitted nothing, and has had a day."""
+        if self.may_go_on or self.launcher is not Launcher.UNKNOWN:
+            return False
+        age = time.time() - (self.experiment.made_at or 0)
+        return age > _ABANDONED_SECONDS and not any(task.handle for task in self.tasks)
 
 
 def status_of(run: Run, task: Task) -> JobStatus:
@@ -64,7 +82,7 @@ def _elsewhere(run: Run, task: Task) -> JobStatus:
             submitted_at=launched_at,
             ended_at=task.launch.noted_at if task.launch else None,
         )
-    if run.launcher is Launcher.RUNNING:
+    if run.may_go_on:
         return JobStatus(
             state=State.RUNNING,
             reason=ELSEWHERE,
@@ -79,6 +97,8 @@ def _elsewhere(run: Run, task: Task) -> JobStatus:
 
 
 def _without_handle(run: Run, task: Task) -> JobStatus:
+    if task.launch and task.launch.may_have_arrived:
+        return _interrupted(f"Its launch lost its connection ({task.launch.error})")
     if task.launch and task.launch.error:
         message = f"Its launch failed ({task.launch.error})."
         return _end(State.FAILED, "LaunchFailed", message, task.launch.noted_at)
@@ -106,17 +126,20 @@ def _without_handle(run: Run, task: Task) -> JobStatus:
 
 
 def _being_submitted(run: Run, task: Task) -> JobStatus:
-    where = "`nemo-k8s ls` shows its pods once it has any"
     if run.launcher is Launcher.ENDED:
-        # SkyPilot's server goes on with a launch whose client has gone.
-        message = f"Its launcher died while submitting it, so it may run all the same; {where}."
-        return JobStatus(state=State.UNKNOWN, reason=LAUNCH_INTERRUPTED, message=message)
+        return _interrupted("Its launcher died while submitting it")
     return JobStatus(
         state=State.STARTING,
         confirmed=run.launcher is Launcher.RUNNING,
         reason="Submitting",
-        message=f"It is being submitted; {where}." if task.kind else "It is being launched.",
+        message=f"It is being submitted; {_LOOK_FOR_PODS}." if task.kind else "It is starting.",
     )
+
+
+def _interrupted(how: str) -> JobStatus:
+    """SkyPilot's server goes on with a launch whose client has gone."""
+    message = f"{how}, so it may run all the same; {_LOOK_FOR_PODS}."
+    return JobStatus(state=State.UNKNOWN, reason=LAUNCH_INTERRUPTED, message=message)
 
 
 def _end(state: State, reason: str, message: str, at: float | None = None) -> JobStatus:

@@ -195,6 +195,12 @@ def _deaths(cluster: Cluster, by: float = math.inf) -> list[Finding]:
     )
 
 
+def _first_death(cluster: Cluster) -> float | None:
+    dead = [pod for pod in cluster.members if pods.death(pod, container_of(pod))]
+    moments = [pods.died_at(pod, container_of(pod)) for pod in dead]
+    return min(filter(None, moments), default=None)
+
+
 def _loss(cluster: Cluster, row: Row) -> Finding | None:
     """Return the death that the job cannot survive, if there is one."""
     alive = [pod for pod in cluster.members if not pods.death(pod, container_of(pod))]
@@ -261,6 +267,9 @@ def _placed(status: JobStatus, cluster: Cluster, table: Table, is_idle: bool) ->
         user=cluster.user,
         pods=cluster.summaries,
     )
+    # A managed job outlives its pods.
+    if status.state is State.FAILED and status.ended_at is None and cluster.managed_id is None:
+        status = replace(status, ended_at=_first_death(cluster))
     left = [pod for pod in status.pods if not pod.terminating]
     gpus = held_gpus(left)
     if not (is_idle and left and (status.finished or gpus)) or may_have_controller(cluster, table):

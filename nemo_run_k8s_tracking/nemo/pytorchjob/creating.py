@@ -45,7 +45,7 @@ def create_job(api: Api, namespace: str, manifest: Json) -> Json:
     try:
         return create(api, path(PLURAL, namespace, group=API_VERSION), manifest)
     except TransientError as error:
-        raise CannotAskError(
+        raise TransientError(
             f"{_why_refused(api, namespace, error)}. If the request did arrive, the job is "
             f"pytorchjob/{pods.name(manifest)}; look for it before you launch again"
         ) from None

@@ -42,6 +42,8 @@ def cancel(experiment: ExperimentTracker, wait: bool, timeout: float) -> Experim
     ]
     others = [task for task in before.tasks if task.task not in trackers]
     left = [*map(str, errors), *filter(None, (_why_left(task, is_called_off) for task in others))]
+    if not experiment.roster.is_complete:
+        left.append("without its folder, no later task can be held back; stop its launcher")
     if left:
         is_only_late = len(left) == sum(isinstance(error, WaitTimeoutError) for error in errors)
         kind = WaitTimeoutError if is_only_late else CannotAskError

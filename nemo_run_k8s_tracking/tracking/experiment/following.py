@@ -21,12 +21,13 @@ from .. import wait
 from ..tracker import Tracker
 from .tracker import ExperimentTracker, Tasks, cannot_ask, jobs_among, read_together
 
-# Takes a task's name and tracker, and whether its first reading is still to come.
-Attend = Callable[[str, Tracker, bool], None]
+# Takes a task's name and its tracker, which has had a reading.
+Attend = Callable[[str, Tracker], None]
 
 _MOST_ATTENDED_EARLY = 8
 _LOOK_SECONDS = 0.25
 _POLL_SECONDS = 3.0
+_NEW_SECONDS = 60.0  # For so long, a job that has just been submitted need not be found.
 # So many logs' ends are copied into the record at a time.
 _keeping = threading.Semaphore(4)
 
@@ -38,13 +39,14 @@ class Follower:
         self,
         experiment: ExperimentTracker,
         threads: scope.Threads,
-        attend: Attend = lambda name, tracker, is_new: None,
+        attend: Attend = lambda name, tracker: None,
         is_due: Callable[[JobStatus], bool] = lambda status: False,
     ) -> None:
         self._experiment = experiment
         self._threads = threads
         self._attend = attend
         self._is_due = is_due
+        self._there_at_first = set(jobs_among(experiment.roster.tasks(may_be_stale=True)))
         self._attended: set[str] = set()
         self._ends: dict[str, JobStatus] = {}
         self._shown: dict[str, JobStatus] = {}
@@ -101,12 +103,11 @@ class Follower:
         return refused
 
     def _see_through(self, name: str, tracker: Tracker) -> None:
-        # What was launched a moment ago is not given up on, whatever the first answer.
-        is_new = tracker.last is None
-        self._attend(name, tracker, is_new)
+        _await_first_reading(tracker, 0 if name in self._there_at_first else _NEW_SECONDS)
+        self._attend(name, tracker)
         end = tracker.last
         if not (end and is_confirmed_end(end)):
-            end = wait.for_end(tracker, persistent=is_new)
+            end = wait.for_end(tracker)
         with _keeping:
             tracker.keep_log_of_end()
         self._ends[name] = end
@@ -124,3 +125,17 @@ class Follower:
         if last.confirmed or not last.finished:
             self._shown[name] = last
         return self._shown.get(name) or cannot_ask(tracker, "It seems to have ended.")
+
+
+def _await_first_reading(tracker: Tracker, patience: float) -> None:
+    """Outlast an outage, and any other miss for `patience` seconds. Raises TrackingError."""
+    deadline = time.monotonic() + patience
+    while tracker.last is None:
+        reading = tracker.read()
+        if isinstance(reading, JobStatus):
+            return
+        error = error_from(reading, f"no answer about {tracker.title}")
+        if time.monotonic() >= deadline and not is_unreachable(reading, Obstacle.TRANSIENT):
+            raise error
+        tracker.report_outage(error)
+        scope.sleep(_POLL_SECONDS)

@@ -8,26 +8,41 @@ from pathlib import Path
 
 from ...kinds.query import LogRequest
 from ...model import OTHER_KIND, Chunk, Emit, ExperimentStatus, Gap, JobStatus, State
-from ...model.errors import CannotAskError, NotFoundError, TrackingError
+from ...model.errors import CannotAskError, NotFoundError, TrackingError, UsageError
 from ...streams import notices, scope
 from ...streams.meter import Progress
 from .. import logs
 from ..tracker import Tracker
 from . import explaining
 from .following import Attend, Follower
-from .tracker import ExperimentTracker, jobs_among
+from .tracker import ExperimentTracker, Tasks, jobs_among
 
 
 def read(experiment: ExperimentTracker, request: LogRequest, emit: Emit) -> ExperimentStatus:
     """Emit each task's log, with its name on it if there are several. Returns the last state."""
     are_several = len(experiment.roster.tasks()) > 1
+    whole, tasks = experiment.read()
+    started = {task.task for task in whole.tasks if _has_started(task)} & jobs_among(tasks).keys()
+    refusals: list[UsageError] = []
+    names_read: list[str] = []
     with logs.filtered(request, emit) as (request, emit):
 
-        def read_task(name: str, tracker: Tracker, is_new: bool) -> None:
-            emit_named = _naming(name, emit) if are_several else emit
-            logs.read(tracker, request, emit_named, persistent=is_new)
+        def read_task(name: str, tracker: Tracker) -> None:
+            # Every line of a task that starts later is one that a follower has not seen.
+            own = request if name in started else replace(request, tail=None)
+            try:
+                logs.read(tracker, own, _naming(name, emit) if are_several else emit)
+                names_read.append(name)
+            except UsageError as error:
+                if request.node is None or not are_several:
+                    raise
+                notices.say(f"passing over task {name}: {error}")
+                refusals.append(error)
 
-        return _for_each_log(experiment, request.follow, read_task, emit)
+        end = _for_each_log(experiment, (whole, tasks), request.follow, read_task, emit)
+    if refusals and not names_read:
+        raise refusals[0]
+    return end
 
 
 def save(
@@ -39,7 +54,7 @@ def save(
     """Copy each task into the record, and tell `saved` of it. `progress` counts them together."""
     sizes: dict[str, int] = {}
 
-    def save_task(name: str, tracker: Tracker, is_new: bool) -> None:
+    def save_task(name: str, tracker: Tracker) -> None:
         def add_up(size: int, total: int | None) -> None:
             sizes[name] = size
             others = sum(sizes.copy().values()) - size
@@ -53,38 +68,42 @@ def save(
         failures.append(gap)
         notices.say(gap.message)
 
-    _for_each_log(experiment, follow, save_task, report)
+    _for_each_log(experiment, experiment.read(), follow, save_task, report)
     if failures:
         raise CannotAskError(f"{len(failures)} task(s) of {experiment.roster.id} are not saved")
 
 
 def _for_each_log(
-    experiment: ExperimentTracker, follow: bool, attend: Attend, emit: Callable[[Gap], None]
+    experiment: ExperimentTracker,
+    first_reading: tuple[ExperimentStatus, Tasks],
+    follow: bool,
+    attend: Attend,
+    emit: Callable[[Gap], None],
 ) -> ExperimentStatus:
     """Attend the tasks that have a log in turn; with `follow`, each of the others once it has.
 
-    A log that cannot be had is a gap, and does not keep the others from being read. Without
-    `follow`, its error is raised afterwards.
+    A log that cannot be had is a gap, and does not keep the others from being read. Its error
+    is raised afterwards, unless a follower has worse to tell.
     """
     errors: list[TrackingError] = []
     done: set[str] = set()
 
-    def attend_once(name: str, tracker: Tracker, is_new: bool) -> None:
+    def attend_once(name: str, tracker: Tracker) -> None:
         if name in done:
             return
         done.add(name)
         try:
-            attend(name, tracker, is_new)
+            attend(name, tracker)
         except (CannotAskError, NotFoundError) as error:
             emit(Gap(f"task {name}: {error}"))
             errors.append(type(error)(f"the log of task {name} is missing or not whole"))
 
-    whole, tasks = experiment.read()
+    whole, tasks = first_reading
     trackers = jobs_among(tasks)
     for task in whole.tasks:
         tracker = trackers.get(task.task or "")
         if tracker and (task.finished if follow else _has_started(task)):
-            attend_once(task.task or "", tracker, False)
+            attend_once(task.task or "", tracker)
         elif task.kind == OTHER_KIND:
             notices.say(
                 f"task {task.task} is not on Kubernetes; `nemo experiment logs` has its log"
@@ -94,7 +113,8 @@ def _for_each_log(
     if follow:
         with scope.Threads() as threads:
             whole = Follower(experiment, threads, attend_once, _has_started).end()
-        return explaining.with_cause(whole, experiment.roster.tasks())
+        if whole.state is not State.SUCCEEDED:
+            return explaining.with_cause(whole, experiment.roster.tasks())
     if errors:
         raise errors[0]
     return whole

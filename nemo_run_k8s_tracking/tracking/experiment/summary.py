@@ -76,13 +76,16 @@ def deciding_task(tasks: Sequence[JobStatus]) -> JobStatus:
 
 
 def first_failure(tasks: Sequence[JobStatus]) -> JobStatus | None:
-    """A task that was never submitted is what another failure has led to, if there is one."""
+    """Go by the times of their ends, and where one has none, by the script's order."""
+    failed = [task for task in tasks if task.state is State.FAILED]
+    # A task that was never submitted is what another failure has led to, if there is one.
+    failed = [task for task in failed if task.reason != NEVER_SUBMITTED] or failed
+    earliest = min(_known(task.ended_at for task in failed), default=math.inf)
 
-    def order(task: JobStatus) -> tuple[bool, float]:
-        moment = task.ended_at or task.started_at or task.submitted_at or math.inf
-        return task.reason == NEVER_SUBMITTED, moment
+    def may_be_first(task: JobStatus) -> bool:
+        return (task.ended_at or task.started_at or task.submitted_at or 0) <= earliest
 
-    return min((task for task in tasks if task.state is State.FAILED), key=order, default=None)
+    return next(filter(may_be_first, failed), None)
 
 
 def _message(tasks: Sequence[JobStatus]) -> str:

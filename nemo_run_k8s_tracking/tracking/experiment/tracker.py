@@ -16,6 +16,11 @@ from . import summary
 # A task that has a job to ask about is its tracker. Any other is what its launcher has said of it.
 Tasks = Mapping[str, Tracker | JobStatus]
 
+ONLY_WHAT_RAN = (
+    "Without the experiment's folder, only the tasks that have reached the cluster are known; "
+    "more may follow."
+)
+
 
 class Roster(Protocol):
     """Where an experiment's tasks are written down."""
@@ -24,8 +29,8 @@ class Roster(Protocol):
     def id(self) -> str: ...
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        """What the reader of any answer should know."""
+    def is_complete(self) -> bool:
+        """Whether it also has the tasks that are still to be submitted."""
 
     def tasks(self, may_be_stale: bool = False) -> Tasks:
         """Return them as they are now, in the script's order. A task keeps its tracker."""
@@ -65,7 +70,8 @@ class ExperimentTracker:
             )
             for name, task in tasks.items()
         ]
-        return replace(summary.of_tasks(self.roster.id, named), notes=self.roster.notes)
+        notes = () if self.roster.is_complete else (ONLY_WHAT_RAN,)
+        return replace(summary.of_tasks(self.roster.id, named), notes=notes)
 
 
 def jobs_among(tasks: Tasks) -> dict[str, Tracker]:
