@@ -1,10 +1,12 @@
 """Removing old jobs: by a recorder's limits, and by `prune`."""
 
+import sys
 import time
 
 import pytest
 
 from nemo_run_k8s_tracking import NotFoundError, find_job
+from nemo_run_k8s_tracking.archive import retention
 from nemo_run_k8s_tracking.model.sizes import parse_size
 
 from .support.fake_objects import SkyCluster
@@ -39,6 +41,22 @@ def test_the_oldest_finished_go_first_and_stay_away_and_a_running_job_never(api,
         recorder = start_recorder(*limit)
         eventually(lambda: job_ids(recorder) == kept)  # noqa: B023
         eventually(lambda: len(list(recorder.folder.glob("jobs/*/*"))) == len(kept))  # noqa: B023
+
+
+def test_a_removal_that_is_cut_off_does_not_bring_the_job_back(api, start_recorder, monkeypatch):
+    cluster = SkyCluster(api)
+    cluster.submit(status="SUCCEEDED", end_at=time.time() - DAY)
+    recorder = start_recorder()
+    recorder.await_done()
+    recorder.kill()
+    with monkeypatch.context() as patch:
+        patch.setenv("NEMO_K8S_HOME", str(recorder.folder))
+        patch.setattr(retention.shutil, "rmtree", lambda _: sys.exit(137))
+        assert nemo_k8s("prune", "--older-than", "0s").code == 137
+    cluster.submit(status="SUCCEEDED", end_at=time.time())
+    recorder = start_recorder()
+    recorder.await_done()
+    assert job_ids(recorder) == [2]
 
 
 def test_prune_removes_only_what_ended_long_ago(api):

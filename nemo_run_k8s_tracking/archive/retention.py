@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from . import files, notes
@@ -47,21 +47,27 @@ def size_of(job: StoredJob) -> int:
     return size
 
 
-def remove(chosen: Iterable[Held]) -> None:
+def remove(chosen: Collection[Held]) -> None:
     """Each leaves the record at once and whole, so no reader sees a log with a part missing.
 
     Raises OSError.
     """
+    latest = max((held.finished_at or 0 for held in chosen), default=0)
+    # First, or a recorder that is killed midway would record the removed jobs again.
+    with contextlib.suppress(OSError):
+        _note_removed_until(latest)
     bin = files.home() / _BIN
     files.make_folder(bin)
-    latest = 0.0
     for held in chosen:
         with contextlib.suppress(FileNotFoundError):
             held.job.folder.rename(bin / held.job.id)
         with contextlib.suppress(OSError):  # It has other jobs of that name.
             held.job.folder.parent.rmdir()
-        latest = max(latest, held.finished_at or 0)
     shutil.rmtree(bin)
+    _note_removed_until(latest)  # A full volume has room for it only now.
+
+
+def _note_removed_until(latest: float) -> None:
     known = notes.of_record()
     if known.recording_since is not None and latest > known.removed_until:
         notes.save_of_record(replace(known, removed_until=latest))
