@@ -23,8 +23,8 @@ from .picking import SEPARATOR, Line, Picker
 
 _NO_TIME = b"-"
 _WHY_NO_TIME = (
-    "A SkyPilot job's lines have times only if `logs -f`, `save -f` or a recorder was reading its "
-    "pods as they were written; a log that an earlier release stored has none"
+    "A SkyPilot job's lines have times only if they are read as they are written. `logs -f` shows "
+    "those times, and only `save -f` and a recorder keep them"
 )
 
 
