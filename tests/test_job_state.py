@@ -9,6 +9,7 @@ import pytest
 
 from nemo_run_k8s_tracking import CannotAskError, State, WaitTimeoutError, find_job, list_jobs
 from nemo_run_k8s_tracking.kinds.skypilot.in_pod import table
+from nemo_run_k8s_tracking.tracking.tracker import Tracker
 
 from .support.background import when
 from .support.fake_api import Refusal
@@ -42,6 +43,26 @@ def test_a_wait_outlasts_an_outage_and_warns_once(api, sky, impatient, said):
     with when(lambda: said.lines and len(api.requests) > 12, outage.lift):
         assert job.wait().state is State.SUCCEEDED
     assert said.count("UNKNOWN for now") == 1
+
+
+def test_a_miss_that_another_threads_reading_has_overtaken_is_no_outage(
+    api, sky, impatient, said, monkeypatch
+):
+    job = find_job("train", 1)
+    outage = Refusal(503)
+    api.refusals.append(outage)
+    read = Tracker.read_settled
+
+    def overtaken(tracker):
+        reading = read(tracker)
+        outage.lift()
+        sky.set("SUCCEEDED")
+        read(tracker)
+        return reading
+
+    monkeypatch.setattr(Tracker, "read_settled", overtaken)
+    assert job.wait().state is State.SUCCEEDED
+    assert said.count("UNKNOWN for now") == 0
 
 
 def test_a_wait_does_not_hang_on_a_lasting_refusal(api, sky):

@@ -82,7 +82,9 @@ def for_end(
             is_hopeless = before is None or pace.refusals > _REFUSALS_TOLERATED
             if isinstance(reading, Refused) or (is_hopeless and not persistent):
                 raise error
-            tracker.report_outage(error)
+            # A source can be slow to fail, and another thread may have had a reading meanwhile.
+            if tracker.last is before:
+                tracker.report_outage(error)
         if takes_turns:
             _await_turn(pace.pause)
         else:
