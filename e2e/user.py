@@ -15,6 +15,7 @@ from .skypilot_server import SkyPilotServer
 ENDPOINT = "SKYPILOT_API_SERVER_ENDPOINT"
 LAUNCH_SECONDS = 500
 NO_KUBECONFIG = {"KUBECONFIG": "/nonexistent"}
+SERVER_DOWN = {ENDPOINT: "http://127.0.0.1:1"}
 UNTIL_RELEASED = "while [ ! -e /tmp/{0} ]; do sleep 0.2; done"
 
 

@@ -14,7 +14,15 @@ import pytest
 from tests.support.processes import eventually, numbered
 from tests.support.relay import Relay
 
-from ..user import ENDPOINT, LAUNCH_SECONDS, NO_KUBECONFIG, UNTIL_RELEASED, assert_clean, states
+from ..user import (
+    ENDPOINT,
+    LAUNCH_SECONDS,
+    NO_KUBECONFIG,
+    SERVER_DOWN,
+    UNTIL_RELEASED,
+    assert_clean,
+    states,
+)
 
 CLUSTER = "My_Two.Node"
 ON_CLUSTER = ("--cluster", CLUSTER, "--nodes", 2)
@@ -106,8 +114,11 @@ def test_a_waiting_run_of_two_tasks_through_an_outage(user, pods):
             "two", first, second, *ON_CLUSTER, "--wait", "--endpoint", endpoint, **relayed
         ) as script:
             eventually(lambda: list(user.home.glob("nemo_run/experiments/two/*")), LAUNCH_SECONDS)
-            waiter = others.enter_context(user.start("nemo-k8s", "wait", "two", **user.forgetful()))
-            follower = others.enter_context(user.start("nemo-k8s", "logs", "-f", "two"))
+            # Two more clients that poll SkyPilot's server would starve the launch on two cores.
+            waiter = user.start("nemo-k8s", "wait", "two", **SERVER_DOWN, **user.forgetful())
+            others.enter_context(waiter)
+            follower = user.start("nemo-k8s", "logs", "-f", "two", **SERVER_DOWN)
+            others.enter_context(follower)
             script.expect("(worker1) first 1", LAUNCH_SECONDS)
             assert states(user.nemo("status", "two", **clean_shell)) == ["RUNNING", "UNSUBMITTED"]
             whole = user.status("two", **clean_shell)
@@ -202,14 +213,12 @@ def test_kubernetes_answers_when_the_server_does_not_and_cancel_stops_one_job(us
     spared = submit(user, UNTIL_RELEASED.format("spared"))
     assert user.run("nemo-k8s", "cancel", CLUSTER).code == 2
 
-    result = user.nemo("status", "doomed", **{ENDPOINT: "http://127.0.0.1:1"}, **user.forgetful())
+    result = user.nemo("status", "doomed", **SERVER_DOWN, **user.forgetful())
     assert states(result) == ["RUNNING"]
     assert len(result.err.splitlines()) == 1
     assert "asking Kubernetes instead" in result.err
 
-    cancelled = user.run(
-        "nemo-k8s", "cancel", "doomed", "--wait", **{ENDPOINT: "http://127.0.0.1:1"}
-    )
+    cancelled = user.run("nemo-k8s", "cancel", "doomed", "--wait", **SERVER_DOWN)
     assert cancelled.code == 0, cancelled.err
     for pod in pods:
         assert not user.namespace.shell(pod, "pgrep -f '^sleep 60[01]' || true")

@@ -9,9 +9,7 @@ import yaml
 from tests.support.processes import eventually
 from tests.support.recorder import RecorderProcess
 
-from ..user import ENDPOINT, LAUNCH_SECONDS, NO_KUBECONFIG, UNTIL_RELEASED, states
-
-SERVER_DOWN = {ENDPOINT: "http://127.0.0.1:1"}
+from ..user import ENDPOINT, LAUNCH_SECONDS, NO_KUBECONFIG, SERVER_DOWN, UNTIL_RELEASED, states
 
 
 def head_pod(user, job_id):
