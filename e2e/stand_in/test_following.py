@@ -155,6 +155,8 @@ def test_a_long_line_whose_newline_comes_late(ns):
 def test_a_tail_that_begins_within_a_long_line(ns):
     digits = r"seq 20000 | tr '\n' ' '"
     ns.pod("bar", f"{digits}; touch /tmp/written; {GATE.format('go')}; echo; echo done")
+    # An exec can work before the status says so, and no tail applies to a container yet to start.
+    ns.await_phase("bar", "Running")
     eventually(lambda: ns.kubectl("exec", "bar", "--", "ls", "/tmp/written", check=False))
     with Running("nemo-k8s", "pod-logs", "-f", "bar", "--tail", 1) as follower:
         follower.expect("1")
