@@ -68,6 +68,10 @@ class PlainPod:
             self.status["restartCount"] += 1
 
 
+def _status_columns(status: str) -> dict[str, object]:
+    return {"status": status, "end_at": time.time() - 10 if status in ENDS else None}
+
+
 class SkyCluster:
     """A SkyPilot cluster. The test plays its jobs."""
 
@@ -121,14 +125,20 @@ class SkyCluster:
     def submit(self, name: str = "train", status: str = "RUNNING", **columns: object) -> int:
         job_id = len(self._folders) + 1
         self._folders[job_id] = f"sky_logs/{job_id}-{name}"
-        times = {"submitted_at": time.time(), "start_at": time.time()}
-        place = {
+        self.file(job_id=job_id, name="run.log").touch()
+        row = {
+            "job_name": name,
+            "pid": 0,
+            "submitted_at": time.time(),
+            "start_at": time.time(),
             "resources": f"{len(self.nodes)}x[CPU:0.3]",
             "log_dir": f"~/{self._folders[job_id]}",
+            **_status_columns(status),
+            **columns,
         }
-        self.sql("INSERT INTO jobs (job_name, status, pid) VALUES (?, 'INIT', 0)", name)
-        self.set(status, job_id, **(times | place | columns))
-        self.file(job_id=job_id, name="run.log").touch()
+        # In one statement: SkyPilot never shows a row without its time.
+        places = ", ".join("?" for _ in row)
+        self.sql(f"INSERT INTO jobs ({', '.join(row)}) VALUES ({places})", *row.values())
         return job_id
 
     def submit_many(self, count: int, status: str = "SUCCEEDED") -> None:
@@ -143,11 +153,7 @@ class SkyCluster:
         )
 
     def set(self, status: str, job_id: int = 1, **columns: object) -> None:
-        columns = {
-            "status": status,
-            "end_at": time.time() - 10 if status in ENDS else None,
-            **columns,
-        }
+        columns = _status_columns(status) | columns
         assignments = ", ".join(f"{name} = ?" for name in columns)
         self.sql(f"UPDATE jobs SET {assignments} WHERE job_id = ?", *columns.values(), job_id)
 
