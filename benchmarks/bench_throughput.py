@@ -18,7 +18,7 @@ def rates(ours, theirs, size, peer):
         assert run.size == size
         return run.transfer_seconds
 
-    mine, other = medians(lambda: seconds(ours), lambda: seconds(theirs))
+    mine, other = medians(lambda: seconds(ours), lambda: seconds(theirs), 15)
     return (
         f"{size / mine / 1e6:.1f} MB/s",
         f"`{peer}` {size / other / 1e6:.1f} MB/s",

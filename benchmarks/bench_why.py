@@ -61,6 +61,6 @@ def test_status_of_a_failed_job(user, report):
     def seconds(line):
         return lambda: timed(*line.split(), env=user.environment).seconds
 
-    pair = medians(seconds("nemo-k8s status failed --job 1"), seconds("sky queue failed"))
+    pair = medians(seconds("nemo-k8s status failed --job 1"), seconds("sky queue failed"), 15)
     work = "`nemo-k8s status`, a failed job with a 15 MB log"
     report(work, *faster(*pair, "sky queue"), "4 times")
