@@ -95,10 +95,7 @@ def test_as_a_managed_job(user, report):
     launch(user, "theirs", f"peer={PLAN}", "--managed", "--retries", 3)
     deleted_at = delete_the_worker(user, run, "peer")
     run.await_event("hang")
-    patient_until = time.monotonic() + PATIENCE_SECONDS
-    # Only this one's launches are counted, so it can run beside the hang.
-    launch(user, "typo", f"typo={TYPO}", "--managed", "--retries", 3)
-    time.sleep(max(0, patient_until - time.monotonic()))
+    time.sleep(PATIENCE_SECONDS)
     began = times_of_faults(run, deleted_at)
     launched = [at for at, event in run.events() if event == "launch"]
     ends = [*list(began.values())[1:], time.time()]
@@ -111,6 +108,7 @@ def test_as_a_managed_job(user, report):
     assert ended.code == 0, ended
     assert user.status("theirs")["attempt"] == 2
 
+    launch(user, "typo", f"typo={TYPO}", "--managed", "--retries", 3)
     assert user.start("nemo-k8s", "wait", "typo").finish(3 * LAUNCH_SECONDS).code == 100
     launches = Training("typo", "typo").count("launch")
     report("A `KeyError`", "SkyPilot", "", "", f"{launches}", headings=HEADINGS)
@@ -120,5 +118,5 @@ def test_the_example(user):
     image = os.environ.get("E2E_SKY_IMAGE")
     ran = user.run("python", ROOT / "examples/keep_going.py", *filter(None, [image]))
     assert ran.code == 0, ran
-    assert "attempt 2 resumes after step 3" in ran.out
+    assert "attempt 2 resumes after step 3" in ran.out, ran.out + ran.err
     assert user.status("keep-going")["state"] == "SUCCEEDED"
