@@ -14,7 +14,7 @@ echo "attempt $NEMO_K8S_ATTEMPT resumes after step $step"
 while [ "$step" -lt 6 ]; do
   step=$((step + 1))
   echo "step $step/6 loss 0.$((9 - step))"
-  echo "$step" >~/checkpoint  # A real one belongs on a volume, which outlives the pods.
+  echo "$step" >~/checkpoint  # A real one belongs on a volume: a relaunch may get new pods.
   if [ "$NEMO_K8S_ATTEMPT" = 1 ] && [ "$step" = 3 ]; then kill -KILL $$; fi
 done
 """

@@ -55,6 +55,27 @@ with run.Experiment("both") as experiment:
     experiment.run(detach=True)
 """
 
+LAUNCH_ONE = """
+import sys
+import nemo_run as run
+from nemo_run_k8s_tracking import PyTorchJobExecutor
+
+image, script = sys.argv[1:]
+quick = {"terminationGracePeriodSeconds": 1}
+executor = PyTorchJobExecutor(image=image, num_nodes=2, pod_spec_overrides=quick)
+run.run(run.Script(inline=script), executor=executor, name="night", detach=True)
+"""
+
+# The first attempt's Worker has a process killed, the second attempt hangs, and the third succeeds.
+FAULTY = """
+echo "rank $RANK in attempt $NEMO_K8S_ATTEMPT"
+case "$NEMO_K8S_ATTEMPT $RANK" in
+  "1 0") while sleep 1; do echo "waiting for rank 1"; done ;;
+  "1 1") sh -c 'kill -KILL $$' ;;
+  "2 "*) sleep 600 ;;
+esac
+"""
+
 
 @pytest.fixture
 def claim(ns):
@@ -130,6 +151,21 @@ def test_a_detached_experiment_is_tracked_by_later_processes(ns, claim):
     assert "is CANCELLED" in run("nemo", "experiment", "cancel", "both", "1").err
     assert idle.cancel(wait=True).state is State.CANCELLED
     assert len(ns.get("pytorchjobs")["items"]) == 1
+
+
+def test_a_supervised_job_starts_all_its_pods_again(ns):
+    (ns.folder / "launch.py").write_text(LAUNCH_ONE)
+    launch = run("python", "launch.py", ns.image, FAULTY, cwd=ns.folder)
+    assert launch.code == 0, launch
+    ended = Running("nemo-k8s", "supervise", "night", "--stalled", "15s").finish(300)
+    assert ended.code == 0, ended
+    status = find_job("night").status()
+    assert (status.state, status.attempt) == (State.SUCCEEDED, 3)
+    causes = [each.cause.category for each in status.earlier_attempts]
+    assert causes == ["killed", "hang"]
+    assert "rank 1 in attempt 1" in nemo_k8s("logs", "night", "--attempt", 1).out
+    left = ns.get("pods", "--field-selector=status.phase=Running")["items"]
+    assert all(pod["metadata"]["name"].startswith(status.cluster) for pod in left)
 
 
 def test_direct_use(ns, executor):
