@@ -3,6 +3,23 @@
 from .documents import MALFORMED, Json, from_json, known_fields
 from .identity import Identity
 from .logs import Bookmark, Chunk, Emit, Gap, LogLine, Origin
+from .readings import (
+    duration_in_words,
+    end_of_apps,
+    gpus_by_kind,
+    health_in_words,
+    held_gpus,
+    is_active,
+    is_confirmed_end,
+    is_inferred_end,
+    latest_nodes,
+    machines_in_words,
+    merged_links,
+    merged_nodes,
+    present_nodes,
+    submitted_at,
+    with_health,
+)
 from .status import (
     ENDED_UNKNOWN,
     GONE,
@@ -34,22 +51,7 @@ from .status import (
     State,
     Step,
     TracedProcess,
-    duration_in_words,
-    end_of_apps,
     finite,
-    gpus_by_kind,
-    health_in_words,
-    held_gpus,
-    is_active,
-    is_confirmed_end,
-    is_inferred_end,
-    latest_nodes,
-    machines_in_words,
-    merged_links,
-    merged_nodes,
-    present_nodes,
-    submitted_at,
-    with_health,
 )
 
 __all__ = [
