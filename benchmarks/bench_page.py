@@ -10,7 +10,7 @@ from tests.support.browser import chromium, new_page
 from tests.support.recorder import RecorderProcess
 from tests.support.stored_logs import store_job
 
-from .bench_recorder import STORED_JOBS, await_listing, store_jobs
+from .bench_recorder import STORED_JOBS, await_listing, await_reports, store_jobs
 from .bench_recorder import api as api
 from .measuring import stopwatch
 
@@ -27,7 +27,7 @@ def test_the_list_over_many_stored_jobs(api, tmp_path, report, monkeypatch):
     store_jobs(STORED_JOBS)
     week.play(api)
     with RecorderProcess(tmp_path / "record") as recorder, chromium() as browser:
-        await_listing(recorder)
+        await_reports(recorder)
         page = new_page(browser)
 
         def seconds(query):

@@ -66,9 +66,10 @@ def best_effort() -> Iterator[None]:
 
 
 def make_folder(folder: Path) -> None:
-    for each in reversed([folder, *folder.parents]):
-        if not each.is_dir():
-            each.mkdir(0o700, exist_ok=True)
+    """Unlike `Path.mkdir`, it makes the parents private too."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
 
 
 def safe_name(text: str, distinction: object = None) -> str:
@@ -98,7 +99,7 @@ def write(file: Path, document: Json, mode: int | None = None) -> None:
         with os.fdopen(descriptor, "w") as stream:
             if mode is not None:
                 os.fchmod(descriptor, mode)
-            json.dump({"format": FORMAT, **document}, stream, indent=1)
+            stream.write(json.dumps({"format": FORMAT, **document}, indent=1))
             stream.flush()
             os.fsync(descriptor)
         os.replace(temporary, file)

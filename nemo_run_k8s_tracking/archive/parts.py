@@ -408,5 +408,6 @@ def _seek(file: BinaryIO, start: int) -> None:
     file.seek(low)
 
 
+@functools.lru_cache(4096)  # A recorder asks for each chunk.
 def _times_of(log: Path) -> Path:
     return log.with_suffix(".times")

@@ -293,8 +293,9 @@ class Tracker:
         if choice.lacks_its_code(end):
             return sources[::-1]
         # SkyPilot's server may have told of the end before anyone had found the pods.
-        may_have_unseen_pods = self.kind.shared_cluster(self.identity) and not end.nodes
-        return [each for each in sources if each.name == KUBERNETES and may_have_unseen_pods]
+        if self.kind.shared_cluster(self.identity) and not end.nodes:
+            return [each for each in sources if each.name == KUBERNETES]
+        return []
 
     # The record
 
