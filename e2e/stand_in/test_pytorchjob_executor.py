@@ -161,8 +161,8 @@ def test_a_supervised_job_starts_all_its_pods_again(ns):
     assert ended.code == 0, ended
     status = find_job("night").status()
     assert (status.state, status.attempt) == (State.SUCCEEDED, 3)
-    causes = [each.cause.category for each in status.earlier_attempts]
-    assert causes == ["killed", "hang"]
+    causes = [(each.cause.category, each.cause.node) for each in status.earlier_attempts]
+    assert causes == [("killed", "worker-0"), ("hang", None)]
     assert "rank 1 in attempt 1" in nemo_k8s("logs", "night", "--attempt", 1).out
     left = ns.get("pods", "--field-selector=status.phase=Running")["items"]
     assert all(pod["metadata"]["name"].startswith(status.cluster) for pod in left)

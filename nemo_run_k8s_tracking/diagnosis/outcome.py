@@ -14,7 +14,7 @@ from dataclasses import replace
 from ..model import NAN, SLOW, Diagnosis, Evidence, JobStatus, State, health_in_words
 from ..streams.notices import printable
 from . import verdict
-from .advice import ABOUT_A_POD, advised, no_failure, without_relaunch
+from .advice import ABOUT_A_POD, advised, no_failure, who, without_relaunch
 from .events import NodeEvents
 from .launchers import signal_of
 
@@ -192,7 +192,9 @@ def _of_exit_code(
     code = status.exit_code or 0
     if signal := signal_of(code):
         fault = verdict.fault_of_signal(signal)
-        summary = f"The job {fault.what}: {fault.error}"
+        victim = _only_failed_node(status) if node is None else None
+        node = node or victim
+        summary = f"{who(victim, None)} {fault.what}: {fault.error}"
         return advised(fault.category, summary, node=node, error=fault.error, evidence=evidence)
     what = f"The job exited with code {code}" if code else "The job failed"
     error = f"exit code {code}" if code else status.reason
@@ -209,6 +211,12 @@ def _of_exit_code(
         why = "its log has a traceback that could not be read"
         evidence = unread.evidence
     return advised("unknown", f"{what}, and {why}", node=node, error=error, evidence=evidence)
+
+
+def _only_failed_node(status: JobStatus) -> str | None:
+    """A signal leaves nothing in a log. A pod that is being deleted has failed only from that."""
+    failed = [pod for pod in status.pods if pod.phase == "Failed" and not pod.terminating]
+    return node_of(failed[0].name, status) if len(failed) == 1 else None
 
 
 def _of_setup(status: JobStatus, nodes: Sequence[NodeEvents], found: Diagnosis | None) -> Diagnosis:

@@ -178,6 +178,19 @@ def test_a_kubeflow_pod_that_ran_out_of_memory_is_the_cause(api):
     assert cause["node"] == "worker-0"
 
 
+@pytest.mark.parametrize(("killed", "node"), [([1], "worker-0"), ([0, 1], None)])
+def test_a_signal_that_no_log_shows_is_placed_if_one_pod_alone_died(api, killed, node):
+    job = pytorch_job(api, FAILED)
+    pods = [pytorch_pod(api, job), pytorch_pod(api, job, "worker", rank=1)]
+    for pod in pods:
+        pod.log.write(b"loading\n")
+    for rank in killed:
+        pods[rank].exit(137)
+    cause = why("pytorchjob/t")
+    assert (cause["category"], cause["node"]) == ("killed", node)
+    assert bool(cause["machine"]) == bool(node)
+
+
 def test_a_failed_setup_is_setup(two_nodes):
     two_nodes.write(b"Collecting torch\n", 0, name="tasks/setup.log")
     two_nodes.write(
