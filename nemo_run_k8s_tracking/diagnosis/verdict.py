@@ -32,7 +32,7 @@ _NAMED_BY_A_BARRIER = re.compile(r"Ranks? (\d{1,7}) failed to pass monitoredBarr
 _CANNOT_CONNECT = re.compile(r"connectFullMesh|[Cc]onnect [^\n]{0,100}Connection refused")
 _SAYS_LITTLE = ("rendezvous", "infrastructure", "unknown")
 _OF_THE_JOBS_MAKING = ("missing_file", "import_error", "script_error")
-_MAY_PASS = ("Access refused", "A damaged checkpoint")
+_MAY_PASS = ("Access refused", "A damaged checkpoint", "Too many open files")
 _AVOID_THE_RACE = "Give each rank a cache of its own, or let one rank write while the others wait."
 _SIGNAL_NAMES = {str(each.value): each.name for each in signal.Signals}
 _SENT_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
@@ -384,7 +384,7 @@ def _is_a_librarys_complaint(cause: Link) -> bool:
     """Whether a library found a file or a value not to be as it expected.
 
     At the start, that is how the job was set up. Once it has trained, it may as well be a race
-    between ranks, one bad read, or a token that has run out.
+    between ranks, one bad read, a slow leak, or a token that has run out.
     """
     if not cause.is_from_a_library:
         return False

@@ -55,8 +55,14 @@ class Signature:
         return bool(self.regex.match(exception)) and (not self.only_if or self.only_if(exception))
 
 
+# TensorStore and XLA raise a ValueError for any of Abseil's statuses. These are not about the call.
+ABSEIL = (
+    r"\w+Error: (?:UNKNOWN|CANCELLED|ABORTED|INTERNAL|UNAVAILABLE|DEADLINE_EXCEEDED|DATA_LOSS"
+    r"|NOT_FOUND|ALREADY_EXISTS|PERMISSION_DENIED|UNAUTHENTICATED|RESOURCE_EXHAUSTED"
+    r"|FAILED_PRECONDITION): "
+)
 PROGRAMMING_ERROR = (
-    r"(?:Key|Index|Type|Value|Attribute|Name|UnboundLocal|Assertion|NotImplemented"
+    rf"(?!{ABSEIL})(?:Key|Index|Type|Value|Attribute|Name|UnboundLocal|Assertion|NotImplemented"
     r"|ZeroDivision|Recursion|Syntax|Indentation|Tab)Error\b"
 )
 # Libraries report their surroundings under many types, but seldom under those.

@@ -1,12 +1,13 @@
 """Errors of HTTP and storage clients.
 
 They are those of urllib, requests, urllib3, httpx, aiohttp, botocore, fsspec and its file systems,
-huggingface_hub and W&B. Each wraps the one below it, so the rows that know most come first.
+Azure's storage, TensorStore, huggingface_hub and W&B. Each wraps the one below it, so the rows that
+know most come first.
 """
 
 from __future__ import annotations
 
-from .row import RAISED, SAYS, Signature, errno
+from .row import ABSEIL, RAISED, SAYS, UNQUOTED, Signature, errno
 
 _BEFORE_A_STATUS = (
     r"(?:HTTP(?: Error|/1\.1)? |(?i:client|server) error [(']|An error occurred \("
@@ -21,11 +22,14 @@ _CLIENT = (
 
 
 def _status(codes: str) -> str:
-    """Return the pattern for an answer with one of these HTTP statuses, or of S3's error codes."""
+    """Return the pattern for an answer with one of these HTTP statuses or stores' error codes."""
     return (
         rf"{SAYS}(?:{_BEFORE_A_STATUS}(?:{codes})\b|\b(?:{codes}){_AFTER_A_STATUS})"
         rf"|{RAISED}[^\n]*too many (?:{codes}) error responses"
         rf"|HttpError: [^\n]*, (?:{codes})(?:\n|$)"
+        rf"|InvalidResponse: \('Request failed with status code', (?:{codes}),"
+        rf"|{ABSEIL}[^\n]*\[HTTP code (?:{codes})\]"
+        rf"|{RAISED}(?:[^\n]*\n){{1,3}}ErrorCode:(?:{codes})\b"  # Azure's
     )
 
 
@@ -35,7 +39,8 @@ ROWS = (
         "Name not resolved",
         "network",
         r"gaierror\b|(?:NameResolution|ClientConnectorDNS)Error\b"
-        rf"|(?:{_CLIENT}|{SAYS})(?:Name or service not known|failure in name resolution)",
+        rf"|(?:{_CLIENT}|{SAYS}|ValueError: {UNQUOTED})"  # c10d's store raises that.
+        r"(?:Name or service not known|failure in name resolution)",
         "could not look up a server's name",
         advice="Check the name, the cluster's DNS, and that pods may reach that server.",
     ),
@@ -71,7 +76,7 @@ ROWS = (
         r"(?![^\n]*insufficient_quota)(?:"
         + _status(
             r"408|429|50[0234]|52\d|SlowDown|Throttl\w+|TooManyRequests\w*|RequestLimitExceeded"
-            r"|RequestTimeout|InternalError|ServiceUnavailable"
+            r"|RequestTimeout|InternalError|ServiceUnavailable|ServerBusy|OperationTimedOut"
         )
         + rf"|{SAYS}Please reduce your request rate"
         r"|OSError: [^\n]*AWS Error (?:SLOW_DOWN|SERVICE_UNAVAIL|INTERNAL_FAILURE))",
@@ -84,7 +89,7 @@ ROWS = (
         "network",
         r"(?:Read|Write|FS|Server|Socket)Timeout(?:Error)?\b|IncompleteRead|RemoteDisconnected\b"
         r"|(?:ChunkedEncoding|RemoteProtocol|ServerDisconnected|ClientPayload|ResponseStreaming"
-        r"|ConnectionClosed|ContentTooShort)Error\b|ReadError: \[Errno 104\]"
+        r"|ConnectionClosed|ContentTooShort|RetriesExceeded)Error\b|ReadError: \[Errno 104\]"
         # Python's own reset may as well be that of a pipe to a loader that has died.
         rf"|(?!ConnectionResetError){_CLIENT}(?:Read timed out|Connection (?:aborted|broken|reset))"
         rf"|{SAYS}(?:The read operation timed out|Consistency check failed: file should be)",
@@ -105,7 +110,10 @@ ROWS = (
     Signature(
         "Access refused",
         "permission",
-        _status("401|403|AccessDenied\\w*|InvalidAccessKeyId|SignatureDoesNotMatch")
+        _status(
+            r"401|403|AccessDenied\w*|InvalidAccessKeyId|SignatureDoesNotMatch"
+            r"|Authorization\w{0,20}Mismatch"
+        )
         + r"|(?:GatedRepo|LocalTokenNotFound|DefaultCredentials|PartialCredentials)Error\b"
         r"|OSError: (?:You are trying to access a gated repo|Token is required)"
         r"|(?:Usage|Comm|Authentication)Error: [^\n]*(?i:api.key|permission denied|not logged in)",
@@ -116,7 +124,7 @@ ROWS = (
     Signature(
         "Not on the server",
         "missing_file",
-        _status("404|410|NoSuchKey|NoSuchBucket")
+        _status("404|410|NoSuchKey|NoSuchBucket|BlobNotFound|ContainerNotFound")
         + r"|(?:Repository|Revision|(?:Remote)?Entry|Dataset)NotFoundError\b",
         "asked a server for what it does not have",
         retry=False,
@@ -135,10 +143,13 @@ ROWS = (
         "network",
         rf"{_CLIENT}|(?:Connection\w{{0,10}}|APITimeout|LocalEntryNotFound|XetDownload)Error\b"
         r"|(?:Read|Write)Error(?:: \[Errno|$)"  # httpx's, and not tarfile's.
-        rf"|{SAYS}error occurred while downloading"
+        rf"|{SAYS}error occurred while downloading|{ABSEIL}[^\n]*CURL error"
         rf"|{errno('103|104|110', 'CAS service error|AWS Error NETWORK_CONNECTION')}"
         r"|(?:TimeoutError|timeout): (?:timed out|_ssl)|PoolTimeout\b"
-        r"|OSError: We couldn't connect to|ValueError: Connection error, and we cannot find",
+        r"|OSError: We couldn't connect to|ValueError: Connection error, and we cannot find"
+        # Where `datasets` cannot ask the Hub, it looks on the disk, and complains of that.
+        r"|ValueError: Couldn't find cache for "
+        r"|FileNotFoundError: [^\n]*Hub either: (?:LocalEntryNotFound|Connection)Error",
         "could not talk to a server",
     ),
 )

@@ -118,7 +118,8 @@ ROWS = (
         "Ray's cluster, in words",
         "infrastructure",
         rf"RaySystemError\b|{RAISED}[^\n]*(?:(?i:(?:to|with) raylet|raylet died)"
-        r"|\bGCS (?:server|within|may)|node timed out during startup)",
+        r"|\bGCS (?:server|within|may)|node timed out during startup)"
+        rf"|{_CHECK}(?:Ray component \w+ is trying to use a port|[^\n]*ray instance hasn't start)",
         "could not start or reach its Ray cluster",
         advice="Read the logs of the raylet and the GCS server, in /tmp/ray/session_latest/logs.",
     ),

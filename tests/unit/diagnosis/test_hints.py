@@ -27,7 +27,11 @@ MESSAGES = {
     "A GPU library's own error": ["RuntimeError: cuFFT error: CUFFT_INTERNAL_ERROR"],
     "The store, in words": ['RuntimeError: a == b INTERNAL ASSERT FAILED at "/c10d/TCPStore.cpp"'],
     "The fabric, in words": [NCCL + "Message truncated : received 1024 bytes instead of 512"],
-    "Ray's cluster, in words": ["Exception: The current node timed out during startup."],
+    "Ray's cluster, in words": [
+        "Exception: The current node timed out during startup.",
+        "ValueError: Can't find a file for 60 seconds. A ray instance hasn't started.",
+        "ValueError: Ray component worker_ports is trying to use a port number 10002",
+    ],
     "A volume, in words": ["OSError: [Errno 37] No locks available"],
     "A process gone, in words": [
         "AssertionError: Router process died on startup",

@@ -16,6 +16,8 @@ WARN = "gpu1:7:9 [1] transport/net.cc:245 NCCL WARN "
 ACTOR = "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.\n"
 POOL = "HTTPSConnectionPool(host='a', port=443): "
 S3 = "botocore.exceptions.ClientError: An error occurred ({}) when calling the GetObject operation"
+AZURE = "azure.core.exceptions.HttpResponseError: No.\nRequestId:1\nTime:2025\nErrorCode:{}"
+TENSORSTORE = 'ValueError: {}: Error opening "zarr" driver: Error reading http://a/.zarray: {}'
 STEP = "step 7/90 loss 2.5\n"
 MESSAGES = {
     "ECC or NVLink error": [
@@ -195,6 +197,7 @@ MESSAGES = {
         NCCL + "socketProgress: Connection closed by remote peer gpu2<4711>",
     ],
     "Name not resolved": [
+        "ValueError: host not found: Name or service not known",
         "socket.gaierror: [Errno -2] Name or service not known",
         "urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>",
     ],
@@ -220,6 +223,9 @@ MESSAGES = {
         "google.api_core.exceptions.ServiceUnavailable: 503 GET http://a",
         "OSError: [Errno 16] Please reduce your request rate.",
         S3.format("SlowDown"),
+        AZURE.format("ServerBusy"),
+        "google.resumable_media.common.InvalidResponse: ('Request failed with status code', 503, ",
+        TENSORSTORE.format("ABORTED", "All 2 retry attempts failed: Bad Gateway [HTTP code 502]"),
     ],
     "Transfer cut short": [
         "requests.exceptions.ReadTimeout: " + POOL + "Read timed out. (read timeout=10)",
@@ -227,6 +233,7 @@ MESSAGES = {
         "botocore.exceptions.ReadTimeoutError: Read timeout on endpoint URL",
         "http.client.IncompleteRead: IncompleteRead(5 bytes read, 95 more expected)",
         "fsspec.exceptions.FSTimeoutError",
+        "s3transfer.exceptions.RetriesExceededError: Max Retries Exceeded",
     ],
     "Credentials expired": [
         S3.format("ExpiredToken"),
@@ -236,10 +243,13 @@ MESSAGES = {
         "huggingface_hub.errors.GatedRepoError: 401 Client Error. (Request ID: Root=0)",
         "wandb.errors.UsageError: api_key not configured (no-tty).",
         S3.format("AccessDenied"),
+        AZURE.format("AuthorizationPermissionMismatch"),
+        TENSORSTORE.format("PERMISSION_DENIED", "Forbidden [HTTP code 403]"),
     ],
     "Not on the server": [
         "urllib.error.HTTPError: HTTP Error 404: Not Found",
         S3.format("NoSuchKey"),
+        AZURE.format("BlobNotFound"),
     ],
     "Offline and not cached": [
         "huggingface_hub.errors.OfflineModeIsEnabled: Cannot reach http://a"
@@ -248,6 +258,10 @@ MESSAGES = {
         "ConnectionResetError: [Errno 104] Connection reset by peer",
         "wandb.errors.errors.CommError: Run initialization has timed out after 90.0 sec.",
         "OSError: We couldn't connect to 'http://a' to load the files",
+        TENSORSTORE.format("ABORTED", "All 2 retry attempts failed: CURL error Empty reply"),
+        "ValueError: Couldn't find cache for org/data for config 'en'",
+        "FileNotFoundError: Couldn't find 'org/data' on the Hugging Face Hub either: "
+        "LocalEntryNotFoundError: An error happened",
     ],
     "A NaN found": [
         "RuntimeError: Rank 1, node gpu1, device 1, iteration 9: Unexpected result nan "
@@ -438,6 +452,7 @@ def test_a_link_that_went_down_is_worth_a_relaunch_only_if_it_had_worked(before,
         ("ValueError: Checkpoint path /ckpt/7 does not exist", None),
         (S3.format("AccessDenied"), None),
         ("SafetensorError: Error while deserializing header: MetadataIncompleteBuffer", None),
+        ("OSError: [Errno 24] Too many open files", None),
         ("ValueError: No available memory for the cache blocks.", False),
         ("TypeError: f() takes 1 positional argument", False),
     ],
@@ -448,3 +463,8 @@ def test_what_a_library_finds_amiss_after_a_step_may_not_recur(message, retry):
     assert diagnose({"node0": STEP + of_a_library}).retry is retry
     assert diagnose({"node0": of_a_library}).retry is False
     assert diagnose({"node0": STEP + of_the_script}).retry is False
+
+
+@pytest.mark.parametrize(("code", "retry"), [("INVALID_ARGUMENT", False), ("UNAVAILABLE", None)])
+def test_a_value_error_that_carries_a_status_need_not_be_the_scripts_fault(code, retry):
+    assert diagnose({"node0": traceback_of(TENSORSTORE.format(code, "it failed"))}).retry is retry
