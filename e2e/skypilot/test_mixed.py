@@ -48,6 +48,8 @@ def test_each_kind_is_tracked_as_a_task_of_the_whole(user, operator, tmp_path):
         assert {name: task["kind"] for name, task in tasks.items()} == KINDS
 
         with user.start("nemo-k8s", "logs", "-f", "mixed") as follower:
+            # The master's log goes with its pod, as soon as the worker has failed.
+            eventually(lambda: follower.stdout.count(b" begins\n") == 4, 120)
             release(user, tasks["train"], 3)
             assert user.run("nemo-k8s", "wait", "mixed", "--fail-fast").code == 100
             assert user.run("nemo-k8s", "why", "mixed", "-o", "json").json()["task"] == "train"
